@@ -1,0 +1,1 @@
+epochs: 3  # a few minutes on two cores

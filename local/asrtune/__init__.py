@@ -1,0 +1,1 @@
+"""Fine-tune speech recognisers, and prove that they got better."""

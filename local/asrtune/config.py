@@ -1,0 +1,157 @@
+"""Training and decoding settings: YAML files and `--set` overrides, into typed objects."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from asrtune.errors import UserError
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
+Speed = Annotated[float, Field(ge=0.5, le=2)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=(), defer_build=True
+    )
+
+
+class LoraConfig(Section):
+    rank: PositiveInt = 16
+    alpha: PositiveFloat = 32
+    dropout: Share = 0
+    targets: list[str] = Field(min_length=1)
+
+
+class WindowConfig(Section):
+    mode: Literal["mixed", "padded"] = "mixed"
+    packed_share: Share = 0.5
+    part_filled_share: Share = 1 / 3
+    timestamp_share: Share = 0.5
+
+
+class AugmentConfig(Section):
+    speeds: list[Speed] = Field([0.9, 1.0, 1.1], min_length=1)
+    time_masks_per_second: NonNegativeFloat = 0.5
+    time_mask_seconds: NonNegativeFloat = 0.1
+    band_masks: NonNegativeInt = 1
+    band_mask_share: Share = 0.1
+
+
+class TrainConfig(Section):
+    """None means: chosen from the corpus, the model or the device."""
+
+    epochs: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    batch_seconds: PositiveFloat | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    lr: PositiveFloat | None = None
+    schedule: Literal["linear", "cosine", "constant", "inverse_sqrt"] = "linear"
+    warmup_share: Share = 0.1
+    betas: tuple[Beta, Beta] = (0.9, 0.98)
+    epsilon: PositiveFloat = 1e-6
+    weight_decay: NonNegativeFloat = 0.01
+    max_grad_norm: PositiveFloat = 1.0
+
+    lora: LoraConfig | None = None
+    freeze_layers: NonNegativeInt = 0
+    freeze: list[str] = []
+    windows: WindowConfig = WindowConfig()
+    augment: AugmentConfig = AugmentConfig()
+    model_conf: dict[str, Any] = {}  # checked by the model's family
+
+    validate_every_steps: PositiveInt | None = None
+    valid_utterances: Annotated[int, Field(gt=0, le=2048)] = 2048
+    patience: NonNegativeInt = 5
+    keep_best: PositiveInt = 3
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+
+    micro_batch_seconds: PositiveFloat | None = None
+    activation_checkpointing: bool | None = None
+    workers: NonNegativeInt | None = None
+    checkpoint_minutes: NonNegativeFloat = 15
+
+
+# These change how a run uses the machine but not its result, so it may resume with other values.
+MACHINE_KEYS = {"micro_batch_seconds", "activation_checkpointing", "workers", "checkpoint_minutes"}
+
+
+class DecodeConfig(Section):
+    beam_size: Annotated[int, Field(gt=0, le=32)] = 1
+    batch_seconds: PositiveFloat | None = None
+
+
+Layer = tuple[str, Mapping[str, Any]]  # where the values came from, and the values
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def read_layer(path: Path) -> Layer:
+    values = _parse_yaml(path.read_bytes(), str(path)) or {}
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold lines of the form `key: value`.")
+    return str(path), values
+
+
+def override_layer(assignment: str) -> Layer:
+    """`a.b=1` becomes {"a": {"b": 1}}."""
+    origin = f"--set {assignment}"
+    dotted, equals, text = assignment.partition("=")
+    if not (equals and dotted and text.strip()):
+        raise UserError(f"{origin}: write key=value, as in --set epochs=3.")
+    value = _parse_yaml(text, origin)
+    for key in reversed(dotted.strip().split(".")):
+        value = {key: value}
+    return origin, value
+
+
+def build(section: type[AnySection], layers: Iterable[Layer]) -> AnySection:
+    """Merge `layers`, the last winning, and check the result. An error names the layer at fault."""
+    layers = list(layers)
+    merged: Mapping[str, Any] = {}
+    for _, values in layers:
+        merged = _merge(merged, values)
+    try:
+        return section.model_validate(merged)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            keys = [key for key in fault["loc"] if isinstance(key, str)]
+            origin, _ = max(reversed(layers), key=lambda layer: _depth(layer[1], keys))
+            unknown = fault["type"] == "extra_forbidden"
+            problem = "no such key (docs/configuration.md lists them)" if unknown else fault["msg"]
+            faults.append(f"{origin}: {'.'.join(keys)}: {problem}")
+        raise UserError("\n".join(faults)) from None
+
+
+def _parse_yaml(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{origin} is not valid YAML: {error}") from None
+
+
+def _merge(old: Any, new: Any) -> Any:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return {**old, **{key: _merge(old.get(key), value) for key, value in new.items()}}
+    return new
+
+
+def _depth(values: Any, keys: list[str]) -> int:
+    """How much of the path `keys` is in `values`."""
+    if keys and isinstance(values, Mapping) and keys[0] in values:
+        return 1 + _depth(values[keys[0]], keys[1:])
+    return 0

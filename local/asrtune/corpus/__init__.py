@@ -1,0 +1,1 @@
+"""Users' corpora in, Kaldi data folders out. Imports no torch."""

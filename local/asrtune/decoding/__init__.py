@@ -1,0 +1,1 @@
+"""From utterances to text, with a model of any family."""

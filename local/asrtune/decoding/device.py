@@ -1,0 +1,38 @@
+"""Where a model runs, and in which precision."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+from accelerate import Accelerator
+
+from asrtune.errors import UserError
+
+
+def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
+    if use_gpu and not torch.cuda.is_available():
+        raise UserError(
+            f"torch {torch.__version__} finds no GPU that it can use. "
+            "Install a build that suits the driver (docs/install.md), or run with --ngpu 0."
+        )
+    if precision == "auto" and use_gpu:
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if precision == "fp16" and not use_gpu:
+        raise UserError("precision: fp16 needs a GPU. Use auto, fp32 or bf16.")
+    mixed = precision if precision in ("bf16", "fp16") else "no"
+    return Accelerator(cpu=not use_gpu, mixed_precision=mixed)
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return int(psutil.virtual_memory().available)
+
+
+@contextmanager
+def out_of_memory_remedy(key: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UserError(f"The GPU ran out of memory. Run again with --set {key}=30.") from None

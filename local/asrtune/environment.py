@@ -1,0 +1,46 @@
+"""python3 -m asrtune.environment: notice a broken install before any work is done."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+
+_TRIAL = """
+import av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
+import webencodings, yaml
+import accelerate, peft, torch, torch.utils.tensorboard
+from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+torch.ones(2).numpy()
+"""
+
+
+def main() -> None:
+    """The trial takes seconds, so it is repeated only after installed packages have changed."""
+    stamp, state = Path(sys.prefix, ".asrtune-checked"), _installed_state()
+    if stamp.exists() and stamp.read_text(encoding="ascii") == state:
+        return
+    trial = subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True, text=True, check=False)
+    if trial.returncode:
+        cause = (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
+        sys.exit(
+            f"error: the Python environment {sys.prefix} is broken: {cause}\n"
+            "If it is asrtune's .venv, remove it and run again. If it is yours, see docs/install.md."
+        )
+    with suppress(OSError):  # a read-only environment is tried every time
+        stamp.write_text(_installed_state(), encoding="ascii")
+
+
+def _installed_state() -> str:
+    """Changes when a package, or a file in its top two levels, comes or goes."""
+    site = Path(sysconfig.get_path("purelib"))
+    paths = sorted(path for path in [*site.glob("*"), *site.glob("*/*")] if path.name != "__pycache__")
+    listing = [(path, path.lstat().st_size, path.lstat().st_mtime_ns) for path in paths]
+    facts = [_TRIAL, os.environ.get("PYTHONPATH"), listing]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Language codes."""
+
+from collections.abc import Sequence
+
+from langcodes import Language, closest_match
+
+from asrtune.errors import UserError
+
+_SAME_DISTANCE = 1  # CLDR distances: Bokmål is 1 from Norwegian, Swiss German 8 from German,
+_RELATED_DISTANCE = 40  # and Wolof 34 from French, which its speakers also know
+
+
+def standard_code(code: str) -> str:
+    """The shortest ISO 639 code of a language: `ita` and `it-IT` give `it`."""
+    try:
+        language = Language.get(code).prefer_macrolanguage()
+        if language.language and language.is_valid():
+            return language.language
+    except ValueError:
+        pass
+    raise UserError(
+        f"--lang {code} is not an ISO 639-1 or 639-3 code, such as sv or swe. "
+        "For a language that has none, use qaa."
+    )
+
+
+def is_same(lang: str, other: str) -> bool:
+    return closest_match(lang, [other])[1] <= _SAME_DISTANCE
+
+
+def nearest(lang: str, known: Sequence[str]) -> str:
+    """`lang` itself among `known`; else a related one; else the first in the same script."""
+    script = _script(lang)
+    same_script = [code for code in known if _script(code) == script]
+    match, distance = closest_match(lang, same_script or list(known), _RELATED_DISTANCE)
+    if distance <= _RELATED_DISTANCE:
+        return match
+    return (same_script or known)[0]
+
+
+def _script(lang: str) -> str:
+    script = Language.get(lang).maximize().script or ""
+    return "Hans" if script == "Hant" else script

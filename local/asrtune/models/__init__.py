@@ -1,0 +1,17 @@
+"""Model families behind one interface. Importing this package imports no torch."""
+
+from asrtune.errors import UserError
+from asrtune.models.family import Family
+from asrtune.models.source import ModelSource
+from asrtune.models.whisper import Whisper
+
+FAMILIES: list[Family] = [Whisper()]
+
+
+def family_of(source: ModelSource) -> Family:
+    """Read from the checkpoint, never from its name."""
+    for family in FAMILIES:
+        if family.recognises(source.folder):
+            return family
+    names = ", ".join(family.name for family in FAMILIES)
+    raise UserError(f"{source.name} is not a model of a supported family ({names}).")

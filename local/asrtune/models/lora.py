@@ -1,0 +1,26 @@
+"""Low-rank adapters, for any family."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from asrtune.config import LoraConfig
+from asrtune.errors import UserError
+
+
+def add_adapters(network: nn.Module, config: LoraConfig) -> Callable[[], object]:
+    """Adapt `network` in place and freeze the rest. Returns the call that merges the adapters."""
+    import peft
+
+    linear = [name for name, module in network.named_modules() if isinstance(module, nn.Linear)]
+    for target in config.targets:  # peft is content when any one of them matches
+        if not any(f".{name}".endswith(f".{target}") for name in linear):
+            choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
+            raise UserError(f"lora.targets: the model has no layer {target}. It has {choices}.")
+    settings = peft.LoraConfig(
+        r=config.rank,
+        lora_alpha=config.alpha,
+        lora_dropout=config.dropout,
+        target_modules=config.targets,
+    )
+    return peft.LoraModel(network, {"default": settings}, "default").merge_and_unload

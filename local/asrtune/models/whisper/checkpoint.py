@@ -1,0 +1,45 @@
+"""Whisper in transformers' hub layout."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+from transformers.utils import logging
+
+from asrtune.errors import UserError
+from asrtune.models.whisper import Settings
+
+_TOKENIZER_FILES = (
+    "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt",
+    "added_tokens.json", "special_tokens_map.json", "normalizer.json",
+)  # fmt: skip
+
+
+def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
+    """The network and its feature extractor."""
+    logging.disable_progress_bar()
+    network, report = WhisperForConditionalGeneration.from_pretrained(
+        folder,
+        dtype=torch.float32,  # else it keeps the checkpoint's, and fp16 weights cannot be trained
+        attn_implementation="sdpa",
+        output_loading_info=True,
+        **settings.model_dump(exclude={"lang_token"}),
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{folder} lacks {len(missing)} weights, such as {missing[0]}.")
+    network.model.encoder.embed_positions.requires_grad_(False)  # sinusoids
+    return network, WhisperFeatureExtractor.from_pretrained(folder)
+
+
+def save(network: Any, extractor: Any, source: Path, folder: Path, code: str | None) -> None:
+    """`code` becomes the language that stock runtimes use when they are given none."""
+    if code:
+        network.generation_config.update(language=code, task="transcribe", forced_decoder_ids=None)
+    network.save_pretrained(folder)
+    # A saved processor would lack preprocessor_config.json and vocab.json, which converters need.
+    extractor.save_pretrained(folder)
+    for name in _TOKENIZER_FILES:
+        if (source / name).exists():
+            shutil.copyfile(source / name, folder / name)

@@ -1,0 +1,72 @@
+"""Whisper's decoder a token at a time, with a cache that the beams of a clip share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
+
+
+class CachedDecoder:
+    """Runs the stock model's own layers, for `search`."""
+
+    def __init__(self, network: Any, encoded: Sequence[Tensor]) -> None:
+        """`encoded` holds the encoder's output (frames, width) for each clip."""
+        self._decoder, self._output = network.model.decoder, network.proj_out
+        self._heads = network.config.decoder_attention_heads
+        self._never = network.generation_config.suppress_tokens or []
+        self._not_first = network.generation_config.begin_suppress_tokens or []
+        audio = pad_sequence(list(encoded), batch_first=True)
+        self._device = audio.device
+        lengths = torch.tensor([len(frames) for frames in encoded], device=self._device)
+        heard = torch.arange(audio.shape[1], device=self._device) < lengths[:, None]
+        self._heard = heard[:, None, None]
+        self._audio = [self._project(layer.encoder_attn, audio) for layer in self._decoder.layers]
+        self._past: list[tuple[Tensor, Tensor]] = []
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        seen = self._past[0][0].shape[2] if self._past else 0
+        positions = self._decoder.embed_positions.weight[seen : seen + tokens.shape[1]]
+        x = self._decoder.embed_tokens(tokens.to(self._device)) + positions
+        past = []
+        for n, layer in enumerate(self._decoder.layers):
+            normed = layer.self_attn_layer_norm(x)
+            keys, values = self._project(layer.self_attn, normed)
+            if seen:
+                keys = torch.cat([self._past[n][0], keys], dim=2)
+                values = torch.cat([self._past[n][1], values], dim=2)
+            past.append((keys, values))
+            x = x + self._attend(layer.self_attn, normed, keys, values, is_causal=not seen)
+            by_clip = layer.encoder_attn_layer_norm(x).view(len(self._heard), -1, x.shape[2])
+            heard = self._attend(layer.encoder_attn, by_clip, *self._audio[n], attn_mask=self._heard)
+            x = x + heard.view(x.shape)
+            x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
+        self._past = past
+        scores: Tensor = self._output(self._decoder.layer_norm(x[:, -1])).float().log_softmax(-1)
+        scores[:, self._never if seen else self._never + self._not_first] = -torch.inf
+        return scores
+
+    def keep(self, rows: list[int], clips: list[int]) -> None:
+        if rows != list(range(len(self._past[0][0]))):
+            self._past = self._select(self._past, rows)
+        if len(clips) < len(self._heard):
+            self._audio, self._heard = self._select(self._audio, clips), self._heard[clips]
+
+    def _select(self, cache: list[tuple[Tensor, Tensor]], rows: list[int]) -> list[tuple[Tensor, Tensor]]:
+        index = torch.tensor(rows, device=self._device)
+        return [(keys.index_select(0, index), values.index_select(0, index)) for keys, values in cache]
+
+    def _project(self, attention: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        keys, values = self._by_head(attention.k_proj(x)), self._by_head(attention.v_proj(x))
+        return keys.contiguous(), values.contiguous()
+
+    def _attend(self, attention: Any, x: Tensor, keys: Tensor, values: Tensor, **mask: Any) -> Tensor:
+        queries = self._by_head(attention.q_proj(x))
+        mixed = scaled_dot_product_attention(queries, keys, values, **mask)
+        output: Tensor = attention.out_proj(mixed.transpose(1, 2).flatten(2))
+        return output
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return x.view(*x.shape[:2], self._heads, -1).transpose(1, 2)

@@ -1,0 +1,37 @@
+"""How a job talks to the terminal: marked lines in its log, which the launcher relays."""
+
+import math
+import time
+
+NOTE = "note: "
+PROGRESS = "progress: "
+_REPORT_EVERY_SECONDS = 1.0
+
+
+def note(message: str) -> None:
+    for line in message.splitlines():
+        print(NOTE + line, flush=True)
+
+
+class Meter:
+    """Counts finished work. Jobs that use the same label share one bar."""
+
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self._label, self._total, self._done = label, total, done
+        self._reported_at = -math.inf
+        self.advance(0)
+
+    def advance(self, count: int = 1) -> None:
+        self._done += count
+        now = time.monotonic()
+        if now - self._reported_at >= _REPORT_EVERY_SECONDS or self._done >= self._total:
+            self._reported_at = now
+            print(f"{PROGRESS}{self._done} {self._total} {self._label}", flush=True)
+
+
+def spell_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

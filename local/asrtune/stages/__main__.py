@@ -1,0 +1,64 @@
+"""What run.sh calls.
+
+    configure ROOT [name=value ...]   print GPUs, tag, SETTINGS file and working folder
+    lock SETTINGS FD                  take the experiment's lock on a descriptor of the shell's
+    begin SETTINGS STAGE              write the number of jobs to descriptor 3
+    work SETTINGS STAGE JOB
+    finish SETTINGS STAGE
+"""
+
+import fcntl
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from asrtune.errors import UserError, exit_on_user_error
+from asrtune.stages.experiment import Experiment
+
+_JOB_COUNT_FD = 3
+
+
+def main(action: str, path: str, *arguments: str) -> None:
+    if action == "configure":
+        from asrtune.stages.options import configure
+
+        chosen = configure(Path(path), arguments)
+        settings = chosen.write_for_jobs().relative_to(chosen.workdir)
+        print(chosen.ngpu, chosen.tag, settings, chosen.workdir, sep="\n")
+        return
+    experiment = Experiment.load(Path(path))
+    if action == "lock":
+        _lock(experiment, int(arguments[0]))
+        return
+    name = arguments[0]
+    stage = import_module(f"asrtune.stages.{name}")
+    if action == "work":
+        stage.work(experiment, int(arguments[1]))
+        return
+    jobs = 0
+    if action == "begin":
+        jobs = stage.begin(experiment)
+        if not jobs and name not in ("fetch", "score"):
+            print("  Up to date.")
+        os.write(_JOB_COUNT_FD, b"%d" % jobs)
+    else:
+        stage.finish(experiment)
+    # A corpus that fails stage 1 must not displace the options that a later run continues with.
+    if name != "fetch" and not (name == "prepare" and jobs):
+        experiment.remember(as_last_prepared=name in ("prepare", "stats"))
+
+
+def _lock(experiment: Experiment, descriptor: int) -> None:
+    """The lock belongs to the open file, so it lasts exactly as long as the shell that holds it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UserError(
+            f"Another run is using {experiment.folder}. Wait for it, or give another --tag."
+        ) from None
+
+
+if __name__ == "__main__":
+    with exit_on_user_error():
+        main(*sys.argv[1:])

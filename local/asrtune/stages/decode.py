@@ -1,0 +1,111 @@
+"""Stage 4: the base and the tuned model transcribe every test set."""
+
+from pathlib import Path
+
+import psutil
+
+from asrtune.corpus.datadir import Utterance, content_digest
+from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.files import read_record, remove, write_record
+from asrtune.models import family_of
+from asrtune.stages import prepare, train
+from asrtune.stages.base_cache import base_transcripts
+from asrtune.stages.experiment import Experiment
+from asrtune.stages.ledger import Ledger
+
+SYSTEMS = ("base", "tuned", "tuned_short")
+_MIN_CLIPS_PER_JOB = 32
+_JOB_BYTES, _JOB_BYTES_PER_WEIGHT_BYTE = 1.5e9, 2
+
+
+def hypotheses(experiment: Experiment, system: str, name: str) -> Path:
+    return experiment.folder / "decode" / system / name / "text"
+
+
+def test_sets(experiment: Experiment) -> dict[str, list[Utterance]]:
+    return {name: experiment.utterances(name) for name in prepare.require(experiment)}
+
+
+def ledger(experiment: Experiment) -> Ledger:
+    sets = test_sets(experiment)
+    train.ledger(experiment).require(3)
+    inputs = {
+        "test data": {name: content_digest(clips) for name, clips in sets.items()},
+        "model": read_record(experiment.folder / "train.json"),
+        "decoding settings": experiment.decode.model_dump(exclude={"batch_seconds"}, exclude_defaults=True),
+    }
+    return Ledger(experiment.folder, "decode", inputs, ["decode"])
+
+
+def begin(experiment: Experiment) -> int:
+    book, sets = ledger(experiment), test_sets(experiment)
+    texts = [hypotheses(experiment, system, name) for system in SYSTEMS for name in sets]
+    if book.is_done() and all(path.exists() for path in texts):
+        return 0
+    experiment.source.fetch_weights()
+    book.open(stale=["results.json", "RESULTS.md"])
+    for name, clips in sets.items():
+        if (cached := base_transcripts(experiment, clips, experiment.decode.beam_size)).exists():
+            write_values(hypotheses(experiment, "base", name), read_values(cached))
+    if not _plan(experiment).exists():
+        write_record(_plan(experiment), {"jobs": _job_count(experiment, sum(map(len, sets.values())))})
+    return int(read_record(_plan(experiment))["jobs"])
+
+
+def work(experiment: Experiment, job: int) -> None:
+    from asrtune.decoding.device import start_accelerator
+    from asrtune.decoding.transcriber import Transcriber
+
+    accelerator = start_accelerator(experiment.ngpu > 0, experiment.train.precision)
+    jobs, family = read_record(_plan(experiment))["jobs"], family_of(experiment.source)
+
+    def decode_with(folder: Path, systems: tuple[str, ...]) -> None:
+        transcriber = None
+        for name, clips in test_sets(experiment).items():
+            mine = sorted(clips, key=lambda u: u.seconds)[job - 1 :: jobs]
+            for system in systems:
+                text = hypotheses(experiment, system, name)
+                if text.exists() or _shard(text, job).exists():
+                    continue
+                if transcriber is None:
+                    model = family.load_recogniser(folder, experiment.train.model_conf)
+                    transcriber = Transcriber(model.to(accelerator.device), accelerator, experiment.decode)
+                short = system == "tuned_short"
+                write_values(_shard(text, job), transcriber(mine, short, f"{system}, {name}"))
+
+    decode_with(experiment.source.folder, SYSTEMS[:1])
+    decode_with(experiment.folder / "model", SYSTEMS[1:])
+
+
+def finish(experiment: Experiment) -> None:
+    jobs = read_record(_plan(experiment))["jobs"]
+    for name, clips in test_sets(experiment).items():
+        for system in SYSTEMS:
+            text = hypotheses(experiment, system, name)
+            shards = [_shard(text, job) for job in range(1, jobs + 1)]
+            if not text.exists():
+                merged = {key: value for shard in shards for key, value in read_values(shard).items()}
+                if system == "base":
+                    write_values(base_transcripts(experiment, clips, experiment.decode.beam_size), merged)
+                write_values(text, merged)
+            for shard in shards:
+                remove(shard)
+    remove(_plan(experiment))
+    ledger(experiment).close()
+
+
+def _job_count(experiment: Experiment, clips: int) -> int:
+    """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows."""
+    if experiment.ngpu:
+        return 1
+    weights = sum(file.stat().st_size for file in (experiment.folder / "model").iterdir())
+    fitting = psutil.virtual_memory().available // (_JOB_BYTES + _JOB_BYTES_PER_WEIGHT_BYTE * weights)
+    return max(1, min(experiment.nj, clips // _MIN_CLIPS_PER_JOB, int(fitting)))
+
+
+def _plan(experiment: Experiment) -> Path:
+    return experiment.folder / "decode/jobs.json"
+
+
+def _shard(text: Path, job: int) -> Path:
+    return text.with_suffix(f".{job}")

@@ -1,0 +1,103 @@
+"""One experiment: what the user asked for, what that resolves to, and where its files are."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from asrtune.config import DecodeConfig, Section, TrainConfig
+from asrtune.corpus.datadir import Utterance, read_datadir
+from asrtune.errors import UserError
+from asrtune.files import digest, read_record, write_record
+from asrtune.models.source import ModelSource
+
+_LATEST = Path("exp/latest.json")
+
+
+class Options(Section):
+    """The options of run.sh that an experiment remembers. Paths are absolute."""
+
+    data: Path | None = None
+    train_data: Path | None = None
+    valid_data: Path | None = None
+    test_data: list[Path] = []
+    encoding: str = "utf-8"
+    audio_column: str | None = None
+    text_column: str | None = None
+    lang: str | None = None
+
+    model: str = "openai/whisper-small"
+    method: Literal["lora", "full"] = "lora"
+    train_config: Path | None = None
+    decode_config: Path | None = None
+    set: list[str] = []
+    tag: str | None = None
+    nj: PositiveInt | None = None
+    ngpu: Annotated[int, Field(ge=0)] | None = None
+
+    recipe: Path | None = None  # set where its local/data.sh makes the corpus
+    cwd: Path = Path()  # where the data options were typed
+
+
+class Experiment(Section):
+    options: Options
+    workdir: Path
+    tag: str
+    lang: str
+    source: ModelSource
+    train: TrainConfig
+    decode: DecodeConfig
+    nj: int
+    ngpu: int
+
+    @classmethod
+    def load(cls, path: Path) -> "Experiment":
+        return cls.model_validate(read_record(path))
+
+    @classmethod
+    def named(cls, workdir: Path, tag: str) -> "Experiment | None":
+        path = workdir / "exp" / tag / "experiment.json"
+        return cls.load(path) if path.exists() else None
+
+    @classmethod
+    def last_prepared(cls, workdir: Path) -> "Experiment | None":
+        pointer = workdir / _LATEST
+        return cls.named(workdir, read_record(pointer)["tag"]) if pointer.exists() else None
+
+    def write_for_jobs(self) -> Path:
+        """Named for its content, so that another run can never change what a waiting job reads."""
+        record = self.model_dump(mode="json")
+        path = self.logs / f"settings-{digest(record)}.json"
+        write_record(path, record)
+        return path
+
+    def remember(self, as_last_prepared: bool) -> None:
+        write_record(self.folder / "experiment.json", self.model_dump(mode="json"))
+        if as_last_prepared:
+            write_record(self.workdir / _LATEST, {"tag": self.tag})
+
+    @property
+    def data(self) -> Path:
+        return self.workdir / "data"
+
+    @property
+    def dump(self) -> Path:
+        return self.workdir / "dump"
+
+    @property
+    def folder(self) -> Path:
+        return self.workdir / "exp" / self.tag
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "log"
+
+    @property
+    def model_id(self) -> list[str | None]:
+        """What the base model's output depends on."""
+        return [self.source.revision, *map(str, sorted(self.train.model_conf.items()))]
+
+    def utterances(self, split: str) -> list[Utterance]:
+        if not (found := read_datadir(self.data / split)):
+            raise UserError(f"{self.data / split / 'text'} lists no utterances.")
+        return found

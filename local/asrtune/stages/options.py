@@ -1,0 +1,156 @@
+"""From the words given to run.sh, and what was prepared before, to an experiment."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from asrtune.config import DecodeConfig, Layer, TrainConfig, build, override_layer, read_layer
+from asrtune.errors import UserError
+from asrtune.jobs.resources import core_count, visible_gpus
+from asrtune.language import standard_code
+from asrtune.models import family_of
+from asrtune.models.source import ModelSource
+from asrtune.stages.experiment import Experiment, Options
+
+_DATA_KEYS = {"data", "train_data", "valid_data", "test_data"}
+_PATH_KEYS = {"data", "train_data", "valid_data", "train_config", "decode_config"}
+_NAMING_KEYS = ("model", "method", "lang")
+_MAX_DEFAULT_JOBS = 16
+
+
+def configure(root: Path, pairs: Sequence[str]) -> Experiment:
+    """`root` holds run.sh. Each of `pairs` is an option as `name=value`."""
+    given = _parse(pairs)
+    recipe, chosen_workdir = given.pop("recipe", root), given.pop("workdir", None)
+    workdir = Path(chosen_workdir or ".").resolve()
+    if given.keys() & _DATA_KEYS:
+        options = _fresh(given, Path(recipe))
+    else:
+        earlier = _earlier(workdir, given)
+        if not earlier and not Path(recipe, "local/data.sh").exists():
+            recipe = root / "egs/demo"
+            workdir = workdir if chosen_workdir else recipe
+            earlier = _earlier(workdir, given)
+            _check_meant_for_demo(given)
+        inherited = _continued(earlier, given) if earlier else None
+        options = inherited or _fresh(given | {"recipe": Path(recipe).resolve()}, Path(recipe))
+    return _resolve(options, root, workdir)
+
+
+def _parse(pairs: Sequence[str]) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for name, _, value in (pair.partition("=") for pair in pairs):
+        if name == "test_data":  # repeated, or as ESPnet lists them: "a.csv b.csv"
+            several = not os.path.exists(value) and all(map(os.path.exists, value.split()))
+            given.setdefault(name, []).extend(value.split() if several else [value])
+        elif name == "set":
+            given.setdefault(name, []).append(value)
+        else:
+            given[name] = value
+    return _absolute(given, Path.cwd())
+
+
+def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def path(text: str) -> Path:
+        return Path(os.path.abspath(folder / os.path.expanduser(text)))
+
+    values = values | {key: path(values[key]) for key in _PATH_KEYS & values.keys()}
+    if "test_data" in values:
+        values["test_data"] = list(map(path, values["test_data"]))
+    if "model" in values and path(values["model"]).exists():
+        values["model"] = str(path(values["model"]))
+    if "lang" in values:
+        values["lang"] = standard_code(str(values["lang"]))
+    return values
+
+
+def _earlier(workdir: Path, given: dict[str, Any]) -> Experiment | None:
+    named = Experiment.named(workdir, _checked_tag(given["tag"])) if "tag" in given else None
+    return named or Experiment.last_prepared(workdir)
+
+
+def _check_meant_for_demo(given: dict[str, Any]) -> None:
+    if given.get("lang", "it") != "it":
+        raise UserError("Nothing is prepared here yet. Name your corpus with --data.")
+
+
+def _fresh(given: dict[str, Any], recipe: Path) -> Options:
+    defaults = recipe / "conf/recipe.yaml"
+    layers: list[Layer] = []
+    if defaults.exists():
+        origin, values = read_layer(defaults)
+        layers.append((origin, _absolute(dict(values), recipe)))
+    return build(Options, [*layers, ("options", given | {"cwd": Path.cwd()})])
+
+
+def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
+    """Another model, method or language is another experiment, with a name of its own."""
+    old = earlier.options.model_dump()
+    if any(given.get(key, old[key]) != old[key] for key in _NAMING_KEYS):
+        old["tag"] = None
+    overrides = [text for text in old["set"] if text not in given.get("set", [])]
+    return build(Options, [("options", old | given | {"set": overrides + given.get("set", [])})])
+
+
+def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
+    if options.data and options.train_data:
+        raise UserError("Give --data, a corpus to be split, or --train_data, but not both.")
+    if not (options.data or options.train_data or options.recipe):
+        raise UserError("There is nothing to train on. Add --data or --train_data.")
+    if options.lang is None:
+        raise UserError("Name the language of the recordings, as in --lang sv.")
+    if (options.ngpu or 0) > 1:
+        raise UserError("Training runs on one GPU. Use --ngpu 1, or --ngpu 0 for the CPU.")
+    model_name = re.sub(r"[^\w.-]+", "_", Path(options.model).name).lstrip(".-").replace("JOB", "job")
+    tag = _checked_tag(options.tag or f"{model_name}_{options.method}_{options.lang}")
+    if Path(options.model).is_absolute() and Path(options.model).resolve().is_relative_to(workdir / "exp" / tag):
+        raise UserError(f"--model is inside exp/{tag}, which this run rewrites. Give another --tag.")
+
+    earlier = Experiment.named(workdir, tag)
+    source = ModelSource.resolve(options.model, earlier.source if earlier else None)
+    train, decode = _settings(options, root, source)
+    return Experiment(
+        options=options,
+        workdir=workdir,
+        tag=tag,
+        lang=options.lang,
+        source=source,
+        train=train,
+        decode=decode,
+        nj=options.nj or min(core_count(), _MAX_DEFAULT_JOBS),
+        ngpu=min(len(visible_gpus()), 1) if options.ngpu is None else options.ngpu,
+    )
+
+
+def _settings(options: Options, root: Path, source: ModelSource) -> tuple[TrainConfig, DecodeConfig]:
+    """The preset, then the user's file, then each --set."""
+    family = family_of(source)
+    train_files = [root / f"conf/train_{family.name}_{options.method}.yaml", options.train_config]
+    decode_files = [root / "conf/decode.yaml", options.decode_config]
+    train_layers = [read_layer(path) for path in train_files if path]
+    decode_layers = [read_layer(path) for path in decode_files if path]
+    for assignment in options.set:
+        origin, values = override_layer(assignment)
+        if isinstance(values.get("decode"), dict):
+            decode_layers.append((origin, values["decode"]))
+        elif values.keys() <= DecodeConfig.model_fields.keys() - TrainConfig.model_fields.keys():
+            decode_layers.append((origin, values))
+        else:
+            train_layers.append((origin, values))
+    for origin, values in train_layers:
+        if "lora" in values and (values["lora"] is None) != (options.method == "full"):
+            raise UserError(f"{origin}: its `lora` does not agree with --method {options.method}.")
+    train = build(TrainConfig, train_layers)
+    build(family.settings, [(origin, v.get("model_conf", {})) for origin, v in train_layers])
+    return train, build(DecodeConfig, decode_layers)
+
+
+def _checked_tag(tag: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", tag) or "JOB" in tag:  # `$cmd` replaces JOB in log names
+        raise UserError(
+            f"--tag {shlex.quote(tag)}: use letters, digits, and . _ + - after the first, without JOB."
+        )
+    return tag

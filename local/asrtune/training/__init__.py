@@ -1,0 +1,1 @@
+"""The one training loop. It knows models only through `models.recogniser.Recogniser`."""

@@ -1,0 +1,70 @@
+"""From planned windows to audio and batches, with speed perturbation and SpecAugment."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import soxr
+from torch.utils.data import Dataset
+
+from asrtune.config import AugmentConfig
+from asrtune.corpus.audio import SAMPLE_RATE, Wave
+from asrtune.decoding.batching import batches
+from asrtune.models.recogniser import Batch, Recogniser
+from asrtune.models.window import Masks, Segment, Window
+from asrtune.training.plan import Example, Placement, Planner, WindowPlan
+
+
+class Steps(Dataset[list[Batch]]):
+    """Item n holds the micro-batches of step n, the same in any worker and after any resume."""
+
+    def __init__(self, planner: Planner, model: Recogniser, micro_batch_seconds: float) -> None:
+        self._planner, self._collate, self._budget = planner, model.collate, micro_batch_seconds
+        self._epoch, self._plan = 0, planner.epoch(0)
+
+    def __getitem__(self, step: int) -> list[Batch]:
+        planner = self._planner
+        epoch, position = divmod(step, planner.steps_per_epoch)
+        if epoch != self._epoch:
+            self._epoch, self._plan = epoch, planner.epoch(epoch)
+
+        def rendered(plan: WindowPlan) -> Window:
+            rng = np.random.default_rng([planner.config.seed, epoch, 1 + plan.clips[0].example])
+            return render(plan, planner.examples, draw_masks(plan, planner.config.augment, rng))
+
+        cuts = batches(self._plan[position], lambda plan: plan.seconds, self._budget)
+        return [self._collate([rendered(plan) for plan in cut]) for cut in cuts]
+
+    def window_seconds(self, steps: range) -> float:
+        """The length of the windows in some steps of an epoch, silence included."""
+        return sum(plan.seconds for n in steps for plan in self._plan[n % len(self._plan)])
+
+
+def render(plan: WindowPlan, examples: Sequence[Example], masks: Masks) -> Window:
+    audio = np.zeros(round(plan.seconds * SAMPLE_RATE), np.float32)
+    for clip in [*plan.clips, *filter(None, [plan.cut_off])]:
+        room = audio[round(clip.start * SAMPLE_RATE) :]
+        wave = _load(clip, examples)[: len(room)]
+        room[: len(wave)] = wave
+    utterances = [examples[clip.example].utterance for clip in plan.clips]
+    segments = (Segment(u.text, c.start, c.end) for u, c in zip(utterances, plan.clips, strict=True))
+    cut_off_at = plan.cut_off.start if plan.cut_off else None
+    return Window(audio, tuple(segments), utterances[0].lang, plan.timestamps, cut_off_at, masks)
+
+
+def draw_masks(plan: WindowPlan, config: AugmentConfig, rng: np.random.Generator) -> Masks:
+    """Time masks fall on the speech, so that padding does not thin them out."""
+
+    def spans(count: int, widest: float, extent: float) -> tuple[tuple[float, float], ...]:
+        widths = rng.uniform(0, min(widest, extent), count)
+        starts = rng.uniform(0, extent - widths)
+        return tuple(zip(starts.tolist(), (starts + widths).tolist(), strict=True))
+
+    speech = plan.clips[-1].end
+    count = int(config.time_masks_per_second * speech + rng.random())
+    times = spans(count, config.time_mask_seconds, speech)
+    return Masks(times, spans(config.band_masks, config.band_mask_share, 1.0))
+
+
+def _load(clip: Placement, examples: Sequence[Example]) -> Wave:
+    wave = examples[clip.example].utterance.load()
+    return wave if clip.speed == 1 else soxr.resample(wave, SAMPLE_RATE * clip.speed, SAMPLE_RATE)

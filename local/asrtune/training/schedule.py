@@ -1,0 +1,49 @@
+"""The length of a run and its learning rates, scaled to the corpus."""
+
+import math
+from dataclasses import dataclass
+
+from asrtune.config import TrainConfig
+
+_MIN_STEPS = 60  # fewer teach little, however small the corpus
+_MAX_EPOCHS = 20
+_MAX_STEPS_BETWEEN_VALIDATIONS = 200
+_MAX_VALIDATIONS = 20
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps_per_epoch: int
+    steps: int
+    validate_every: int
+    warmup_steps: int
+    shape: str
+
+    @classmethod
+    def for_corpus(cls, config: TrainConfig, seconds: float, clips: int) -> "Schedule":
+        """A larger corpus gets larger batches and fewer epochs; docs/training.md has a table."""
+        hours = seconds / 3600
+        batch_seconds = config.batch_seconds or min(max(64 * math.sqrt(hours), 30), 960)
+        per_epoch = min(max(round(seconds / batch_seconds), 1), clips)
+        epochs = max(round(3.4 * hours**-0.12), 2, math.ceil(_MIN_STEPS / per_epoch))
+        limits = [config.epochs and config.epochs * per_epoch, config.max_steps]
+        steps = min(filter(None, limits), default=min(epochs, _MAX_EPOCHS) * per_epoch)
+        often = max(_MAX_STEPS_BETWEEN_VALIDATIONS, steps // _MAX_VALIDATIONS)
+        every = config.validate_every_steps or min(per_epoch, often)
+        return cls(per_epoch, steps, every, round(config.warmup_share * steps), config.schedule)
+
+    @property
+    def validations(self) -> int:
+        return math.ceil(self.steps / self.validate_every)
+
+    def lr_share(self, step: int) -> float:
+        """The share of the peak rate for `step`, which counts from 0. No step is wasted at zero."""
+        if step < self.warmup_steps:
+            return (step + 1) / (self.warmup_steps + 1)
+        done = (step - self.warmup_steps) / (self.steps - self.warmup_steps)
+        return {
+            "linear": 1 - done,
+            "cosine": (1 + math.cos(math.pi * done)) / 2,
+            "constant": 1.0,
+            "inverse_sqrt": math.sqrt((self.warmup_steps + 1) / (step + 1)),
+        }[self.shape]

@@ -1,0 +1,69 @@
+"""Judging checkpoints by their error rate, and choosing the one to ship."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from asrtune.config import TrainConfig
+from asrtune.corpus.datadir import Utterance
+from asrtune.decoding.transcriber import Transcriber
+from asrtune.files import digest
+from asrtune.scoring.counts import Score, score
+from asrtune.training.checkpoints import Checkpoints, RunState, Validation
+from asrtune.training.weights import set_weights
+
+
+def fixed_sample(utterances: Sequence[Utterance], size: int) -> list[Utterance]:
+    """The same for every seed and setting, so that experiments can be compared."""
+    return sorted(utterances, key=lambda u: digest(u.id))[:size]
+
+
+def checks_use_short_windows(config: TrainConfig) -> bool:
+    return config.windows.mode == "mixed" and config.windows.packed_share < 1
+
+
+@dataclass(frozen=True)
+class Validator:
+    transcriber: Transcriber
+    utterances: Sequence[Utterance]
+
+    def run(self, short: bool) -> Score:
+        return self.judge(self.transcriber(self.utterances, short, "validating"))
+
+    def judge(self, texts: Mapping[str, str]) -> Score:
+        return score({u.id: u.text for u in self.utterances}, texts, self.utterances[0].lang)
+
+
+def as_validation(step: int, result: Score) -> Validation:
+    return Validation(step, result.error_rate, result.total.rate("cer"))
+
+
+class Choice(NamedTuple):
+    steps: list[int]  # of the checkpoints that are averaged, or of the one
+    checked: Validation  # with the window that training was checked in
+    confirmed: Score  # with the full window
+
+
+def choose(
+    validator: Validator, checkpoints: Checkpoints, state: RunState, config: TrainConfig, base: Score
+) -> Choice:
+    """Leave the chosen weights in the model.
+
+    The best checkpoints and their average are ranked by the cheap check. The first that also beats
+    the base model with the full window is taken, or else the one that comes nearest.
+    """
+    model, short = validator.transcriber.model, checks_use_short_windows(config)
+    candidates = [([v.step], v) for v in state.best(config.keep_best)]
+    if len(candidates) > 1:
+        steps = sorted(validation.step for _, validation in candidates)
+        set_weights(model, checkpoints.weights(steps))
+        candidates.append((steps, as_validation(steps[-1], validator.run(short))))
+    tried = []
+    for steps, checked in sorted(candidates, key=lambda candidate: candidate[1].rank):
+        set_weights(model, checkpoints.weights(steps))
+        tried.append(Choice(steps, checked, validator.run(short=False)))
+        if tried[-1].confirmed.error_rate < base.error_rate:
+            return tried[-1]
+    nearest = min(tried, key=lambda choice: choice.confirmed.error_rate)
+    set_weights(model, checkpoints.weights(nearest.steps))
+    return nearest

@@ -1,0 +1,44 @@
+"""Which weights are trained."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor
+
+from asrtune.config import TrainConfig
+from asrtune.errors import UserError
+from asrtune.models.lora import add_adapters
+from asrtune.models.recogniser import Recogniser
+
+
+def make_trainable(model: Recogniser, config: TrainConfig) -> Callable[[], object]:
+    """Add adapters and freeze layers. Returns the call that makes the network a stock one again."""
+    torch.manual_seed(config.seed)
+    merge = add_adapters(model.network, config.lora) if config.lora else lambda: None
+    if config.freeze_layers:
+        for layer in model.lower_layers(config.freeze_layers):
+            layer.requires_grad_(False)
+    parameters = dict(model.network.named_parameters())
+    for pattern in config.freeze:
+        names = [name for name in parameters if fnmatchcase(name, pattern)]
+        if not names:
+            example = next(iter(parameters))
+            raise UserError(f"freeze: no weight matches {pattern}. Names look like {example}.")
+        for name in names:
+            parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise UserError("freeze and freeze_layers leave no weight to train.")
+    return merge
+
+
+def changing_weights(model: Recogniser) -> dict[str, Tensor]:
+    """What a checkpoint must hold: the trained weights, and statistics such as BatchNorm's."""
+    network = model.network
+    trained = {name: p.detach() for name, p in network.named_parameters() if p.requires_grad}
+    return trained | dict(network.named_buffers())
+
+
+def set_weights(model: Recogniser, weights: dict[str, Tensor]) -> None:
+    for name, tensor in changing_weights(model).items():
+        tensor.copy_(weights[name])

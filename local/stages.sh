@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154  # the options are run.sh's
+# Sourced by run.sh: how a stage is run. The stages themselves are in local/asrtune/stages.
+
+step() {
+  python3 -m asrtune.stages "$@"
+}
+
+# Resolve the options, move to the working folder, and lock the experiment. Sets $ngpu.
+open_experiment() {
+  ((stage <= stop_stage)) || die "--stage $stage is after the last stage to run, $stop_stage."
+  # Stage 2 takes a moment, and a new tag or method on prepared data needs it.
+  ((stage != 3)) || stage=2
+
+  local answer
+  answer=$(step configure "$root" ${given[@]+"${given[@]}"})
+  { read -r ngpu && read -r tag && read -r settings && IFS= read -r workdir; } <<<"$answer"
+  cd "$workdir" || exit
+  exec 9>>"exp/$tag/.lock"
+  step lock "$settings" 9
+  echo "Experiment $tag, in $workdir"
+}
+
+# run_stage NUMBER NAME CMD
+run_stage() {
+  local number=$1 name=$2 jobs
+  ((stage <= number && number <= stop_stage)) || return 0
+  [[ $number == "${announced-}" ]] || echo "Stage $number: ${name/fetch/prepare}"
+  announced=$number
+
+  { jobs=$(step begin "$settings" "$name" 3>&1 >&4); } 4>&1
+  ((jobs > 0)) || return 0
+  # Paths are relative, because CMD would replace a JOB in the name of a folder above.
+  $3 JOB=1:"$jobs" "exp/$tag/log/$name.JOB.log" \
+    python3 -m asrtune.stages work "$settings" "$name" JOB
+  step finish "$settings" "$name"
+}

@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# The environment of every stage. `. ./path.sh` gives it to your own shell too.
+
+ASRTUNE_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]:-$0}")" && pwd)
+ASRTUNE_BIN=$("$ASRTUNE_ROOT/local/setup.sh" "${ASRTUNE_EXTRAS-}") || return 1
+export PATH="$ASRTUNE_BIN:$PATH"
+export PYTHONPATH="$ASRTUNE_ROOT/local${PYTHONPATH:+:$PYTHONPATH}"
+
+export PYTHONUTF8=1 PYTHONUNBUFFERED=1
+export PYTHONSAFEPATH=1 # a file in the working folder never stands in for a library
+export HF_HUB_DISABLE_TELEMETRY=1 TOKENIZERS_PARALLELISM=false
+
+python3 -m asrtune.environment

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Fine-tune a speech recogniser, and prove that it got better.
+#
+#   ./run.sh                            set up, and run the demo
+#   ./run.sh --data my.csv --lang sv    your own corpus
+#   ./run.sh --stage 3 --stop_stage 5   continue the experiment last prepared
+#
+# Stages: 1 prepare, 2 stats, 3 train, 4 decode, 5 score.
+# shellcheck disable=SC2034  # local/parse_options.sh reads the variables, and their comments
+set -euo pipefail
+
+stage=1        # first stage to run
+stop_stage=5   # last stage to run; 0 only sets up
+
+data=          # a corpus to split: a CSV table or a Kaldi folder
+train_data=    # or the splits one by one; those not given are taken from training
+valid_data=    # validation set, which chooses the checkpoint
+test_data=     # test set; repeat for several
+lang=          # ISO 639-1 or 639-3 code of the recordings
+encoding=      # of the tables, if not UTF-8 or UTF-16
+audio_column=  # a table's column of audio paths, if its name is unusual
+text_column=   # a table's column of transcripts, likewise
+
+model=         # hub name or folder; default openai/whisper-small
+method=        # lora (default) or full
+train_config=  # YAML laid over the method's preset in conf/
+decode_config= # YAML laid over conf/decode.yaml
+set=           # key=value laid over both, as in epochs=3 or beam_size=5; repeats
+
+tag=           # the experiment's name; default MODEL_METHOD_LANG
+workdir=       # where data/, dump/ and exp/ go; default the current folder
+recipe=        # a folder with its own local/data.sh and conf/recipe.yaml
+nj=            # parallel jobs; default one for each core, up to 16
+ngpu=          # 1 or 0; default 1 if a GPU is present
+cmd_backend=   # overrides the one in cmd.sh
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+. "$root/local/parse_options.sh"
+. "$root/cmd.sh"
+. "$root/path.sh"
+((stop_stage > 0)) || exit 0
+. "$root/local/stages.sh"
+
+open_experiment
+run_stage 1 fetch   "$train_cmd"
+run_stage 1 prepare "$train_cmd"
+run_stage 2 stats   "$train_cmd"
+run_stage 3 train   "$cuda_cmd --gpu $ngpu"
+run_stage 4 decode  "$decode_cmd --gpu $ngpu"
+run_stage 5 score   "$train_cmd"
