@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # the options are run.sh's
+# shellcheck disable=SC2154,SC2034  # the options are run.sh's variables
 # Sourced by run.sh: how a stage is run. The stages themselves are in local/asrtune/stages.
 
 step() {
@@ -17,8 +17,7 @@ open_experiment() {
   { read -r ngpu && read -r tag && read -r settings && IFS= read -r workdir; } <<<"$answer"
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
-  step lock "$settings" 9
-  echo "Experiment $tag, in $workdir"
+  step open "$settings" 9
 }
 
 # run_stage NUMBER NAME CMD

@@ -13,7 +13,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="asrtune", description="Fine-tune speech recognisers.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="the recipe; takes the options of run.sh")
-    scoring = commands.add_parser("score", help="WER and CER of one Kaldi text file against another")
+    scoring = commands.add_parser(
+        "score", help="WER and CER of one Kaldi text file against another"
+    )
     scoring.add_argument("reference", type=Path, metavar="REF")
     scoring.add_argument("hypothesis", type=Path, metavar="HYP")
     scoring.add_argument("--lang", required=True, help="ISO 639-1 or 639-3 code")

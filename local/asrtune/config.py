@@ -44,7 +44,7 @@ class WindowConfig(Section):
 
 
 class AugmentConfig(Section):
-    speeds: list[Speed] = Field([0.9, 1.0, 1.1], min_length=1)
+    speeds: list[Speed] = Field(default=[0.9, 1.0, 1.1], min_length=1)
     time_masks_per_second: NonNegativeFloat = 0.5
     time_mask_seconds: NonNegativeFloat = 0.1
     band_masks: NonNegativeInt = 1

@@ -22,12 +22,14 @@ def main() -> None:
     stamp, state = Path(sys.prefix, ".asrtune-checked"), _installed_state()
     if stamp.exists() and stamp.read_text(encoding="ascii") == state:
         return
-    trial = subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True, text=True, check=False)
+    trial = subprocess.run(
+        [sys.executable, "-c", _TRIAL], capture_output=True, text=True, check=False
+    )
     if trial.returncode:
         cause = (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
         sys.exit(
             f"error: the Python environment {sys.prefix} is broken: {cause}\n"
-            "If it is asrtune's .venv, remove it and run again. If it is yours, see docs/install.md."
+            "If it is asrtune's .venv, remove it and run again. Otherwise see docs/install.md."
         )
     with suppress(OSError):  # a read-only environment is tried every time
         stamp.write_text(_installed_state(), encoding="ascii")
@@ -36,7 +38,9 @@ def main() -> None:
 def _installed_state() -> str:
     """Changes when a package, or a file in its top two levels, comes or goes."""
     site = Path(sysconfig.get_path("purelib"))
-    paths = sorted(path for path in [*site.glob("*"), *site.glob("*/*")] if path.name != "__pycache__")
+    paths = sorted(
+        path for path in [*site.glob("*"), *site.glob("*/*")] if path.name != "__pycache__"
+    )
     listing = [(path, path.lstat().st_size, path.lstat().st_mtime_ns) for path in paths]
     facts = [_TRIAL, os.environ.get("PYTHONPATH"), listing]
     return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -67,7 +67,7 @@ def read_ark(path: str | Path, offset: int) -> tuple[int, Pcm]:
 
 
 def to_wave(samples: Pcm) -> Wave:
-    return samples.astype(np.float32) / _FULL_SCALE
+    return samples.astype(np.float32) / np.float32(_FULL_SCALE)
 
 
 def _decode_stream(source: str | BinaryIO) -> Pcm:

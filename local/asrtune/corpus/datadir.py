@@ -51,7 +51,9 @@ def write_datadir(folder: Path, utterances: Sequence[Utterance]) -> None:
     by_speaker = defaultdict(list)
     for u in sorted(utterances, key=lambda u: u.id):
         by_speaker[u.speaker].append(u.id)
-    rows = {u.id: (u.text, u.audio, u.speaker, u.seconds, u.lang, u.audio_digest) for u in utterances}
+    rows = {
+        u.id: (u.text, u.audio, u.speaker, u.seconds, u.lang, u.audio_digest) for u in utterances
+    }
     with atomically(folder) as partial:
         for column, name in enumerate(_TABLES):
             write_values(partial / name, {key: row[column] for key, row in rows.items()})
@@ -70,11 +72,13 @@ def kaldi_ids(names: Sequence[str], speakers: Sequence[str | None]) -> list[tupl
     ids get the speaker as a prefix, closed by `-`, which sorts below all that a speaker then holds.
     """
     ids = _unique([name.replace(" ", "_") for name in names])
-    owners = [(speaker or key).replace(" ", "_") for speaker, key in zip(speakers, ids, strict=True)]
+    owners = [
+        (speaker or key).replace(" ", "_") for speaker, key in zip(speakers, ids, strict=True)
+    ]
     order = [owner for _, owner in sorted(zip(ids, owners, strict=True))]
     if order != sorted(order):
         distinct = sorted(set(owners))
-        safe = _unique([re.sub(r"[\x00--]", "_", owner) for owner in distinct])
+        safe = _unique([re.sub(r"[\x00-\x2d]", "_", owner) for owner in distinct])
         owners = list(map(dict(zip(distinct, safe, strict=True)).__getitem__, owners))
         ids = [f"{owner}-{key}" for owner, key in zip(owners, ids, strict=True)]
     return list(zip(ids, owners, strict=True))

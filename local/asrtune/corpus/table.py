@@ -23,7 +23,7 @@ SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _COLUMN_NAMES = {
-    "audio": "audio audio_path audio_file audio_filepath path file file_name file_path wav wav_path",
+    "audio": "audio audio_path audio_file audio_filepath path file file_name file_path wav",
     "text": "text transcript transcription sentence",
     "speaker": "speaker speaker_id spk client_id",
     "id": "id utt_id utterance_id",

@@ -13,7 +13,9 @@ def short_window(seconds: float, full_window: float) -> float:
     return min(float(math.ceil(seconds + _MARGIN_SECONDS)), full_window)
 
 
-def batches(items: Iterable[Item], cost: Callable[[Item], float], budget: float) -> list[list[Item]]:
+def batches(
+    items: Iterable[Item], cost: Callable[[Item], float], budget: float
+) -> list[list[Item]]:
     """Neighbours in cost together, the costliest first. An item over the budget goes alone."""
     result: list[list[Item]] = []
     spent = math.inf

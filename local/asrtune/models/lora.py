@@ -23,4 +23,6 @@ def add_adapters(network: nn.Module, config: LoraConfig) -> Callable[[], object]
         lora_dropout=config.dropout,
         target_modules=config.targets,
     )
-    return peft.LoraModel(network, {"default": settings}, "default").merge_and_unload
+    adapted = peft.LoraModel(network, {"default": settings}, "default")
+    merge: Callable[[], object] = adapted.merge_and_unload
+    return merge

@@ -11,7 +11,7 @@ class Decoder(Protocol):
     """Holds `beam_size` neighbouring rows for each clip."""
 
     def advance(self, tokens: Tensor) -> Tensor:
-        """Append `tokens` (rows, n), and give the log-probabilities (rows, vocabulary) of the next."""
+        """Append `tokens` (rows, n). Returns log-probabilities (rows, vocabulary) for the next."""
 
     def keep(self, rows: list[int], clips: list[int]) -> None:
         """Go on with only these rows, in this order, which belong to these clips."""
@@ -53,7 +53,9 @@ def search(
                     finished[clip].append((candidate.log_probability / length, text))
             growing = [c for c in candidates if c.tokens[-1] != end][:beam_size]
             leading = sorted((value for value, _ in finished[clip]), reverse=True)[:beam_size]
-            settled = len(leading) == beam_size and growing[0].log_probability / length <= leading[-1]
+            settled = (
+                len(leading) == beam_size and growing[0].log_probability / length <= leading[-1]
+            )
             if not settled and length < max_tokens[clip]:
                 positions.append(position)
                 survivors[clip] = growing

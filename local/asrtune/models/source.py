@@ -45,7 +45,7 @@ class ModelSource(Section):
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars, enable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
 
     (disable_progress_bars if patterns is _SMALL_FILES else enable_progress_bars)()
     try:

@@ -1,6 +1,5 @@
 """One stretch of audio as a model hears it in training, with what it should write."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from asrtune.corpus.audio import Wave
@@ -19,8 +18,7 @@ class Masks(NamedTuple):
     bands: tuple[tuple[float, float], ...] = ()  # from and to, as shares of the frequency bins
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     audio: Wave  # at its final length, silence included
     segments: tuple[Segment, ...]
     lang: str

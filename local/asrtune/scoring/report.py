@@ -16,7 +16,9 @@ _VERDICTS = {
 def summary(results: Results) -> str:
     lines = []
     for name, scores in results["sets"].items():
-        size = f"{name} ({scores['base']['utterances']} utterances, {scores['base']['words']} words)"
+        size = (
+            f"{name} ({scores['base']['utterances']} utterances, {scores['base']['words']} words)"
+        )
         width = max(len(size), *map(len, _SYSTEMS.values())) + 2
         lines.append(f"{size:<{width}}{'WER':>7}{'CER':>7}")
         for label, row in _rows(scores):
@@ -70,7 +72,9 @@ def _remarks(scores: Results) -> list[str]:
         f"{_VERDICTS[gain['verdict']]}: {metric.upper()} {before:.1f} to {after:.1f}{relative}. "
         f"The 95% interval of the gain is {gain['low']:.1f} to {gain['high']:.1f} points."
     )
-    gaps = [f"{label}: {name_missing(row['missing'])}" for label, row in _rows(scores) if row["missing"]]
+    gaps = [
+        f"{label}: {name_missing(row['missing'])}" for label, row in _rows(scores) if row["missing"]
+    ]
     return [verdict, *gaps]
 
 

@@ -1,10 +1,10 @@
 """What run.sh calls.
 
-    configure ROOT [name=value ...]   print GPUs, tag, SETTINGS file and working folder
-    lock SETTINGS FD                  take the experiment's lock on a descriptor of the shell's
-    begin SETTINGS STAGE              write the number of jobs to descriptor 3
-    work SETTINGS STAGE JOB
-    finish SETTINGS STAGE
+configure ROOT [name=value ...]   print GPUs, tag, SETTINGS file and working folder
+open SETTINGS FD                  lock the experiment on the shell's descriptor, and name it
+begin SETTINGS STAGE              write the number of jobs to descriptor 3
+work SETTINGS STAGE JOB
+finish SETTINGS STAGE
 """
 
 import fcntl
@@ -28,8 +28,10 @@ def main(action: str, path: str, *arguments: str) -> None:
         print(chosen.ngpu, chosen.tag, settings, chosen.workdir, sep="\n")
         return
     experiment = Experiment.load(Path(path))
-    if action == "lock":
+    if action == "open":
         _lock(experiment, int(arguments[0]))
+        overrides = "".join(f" --set {text}" for text in experiment.options.set)
+        print(f"Experiment {experiment.tag}{overrides}, in {experiment.workdir}")
         return
     name = arguments[0]
     stage = import_module(f"asrtune.stages.{name}")

@@ -8,7 +8,9 @@ from asrtune.files import FORMAT, digest
 from asrtune.stages.experiment import Experiment
 
 
-def base_transcripts(experiment: Experiment, utterances: Sequence[Utterance], beam_size: int) -> Path:
+def base_transcripts(
+    experiment: Experiment, utterances: Sequence[Utterance], beam_size: int
+) -> Path:
     heard = sorted((u.id, u.audio_digest, u.lang) for u in utterances)
     arithmetic = experiment.ngpu > 0, experiment.train.precision
     key = digest([FORMAT, heard, experiment.model_id, beam_size, arithmetic])

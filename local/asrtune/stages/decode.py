@@ -32,7 +32,9 @@ def ledger(experiment: Experiment) -> Ledger:
     inputs = {
         "test data": {name: content_digest(clips) for name, clips in sets.items()},
         "model": read_record(experiment.folder / "train.json"),
-        "decoding settings": experiment.decode.model_dump(exclude={"batch_seconds"}, exclude_defaults=True),
+        "decoding settings": experiment.decode.model_dump(
+            exclude={"batch_seconds"}, exclude_defaults=True
+        ),
     }
     return Ledger(experiment.folder, "decode", inputs, ["decode"])
 
@@ -48,7 +50,9 @@ def begin(experiment: Experiment) -> int:
         if (cached := base_transcripts(experiment, clips, experiment.decode.beam_size)).exists():
             write_values(hypotheses(experiment, "base", name), read_values(cached))
     if not _plan(experiment).exists():
-        write_record(_plan(experiment), {"jobs": _job_count(experiment, sum(map(len, sets.values())))})
+        write_record(
+            _plan(experiment), {"jobs": _job_count(experiment, sum(map(len, sets.values())))}
+        )
     return int(read_record(_plan(experiment))["jobs"])
 
 
@@ -69,7 +73,9 @@ def work(experiment: Experiment, job: int) -> None:
                     continue
                 if transcriber is None:
                     model = family.load_recogniser(folder, experiment.train.model_conf)
-                    transcriber = Transcriber(model.to(accelerator.device), accelerator, experiment.decode)
+                    transcriber = Transcriber(
+                        model.to(accelerator.device), accelerator, experiment.decode
+                    )
                 short = system == "tuned_short"
                 write_values(_shard(text, job), transcriber(mine, short, f"{system}, {name}"))
 
@@ -84,9 +90,13 @@ def finish(experiment: Experiment) -> None:
             text = hypotheses(experiment, system, name)
             shards = [_shard(text, job) for job in range(1, jobs + 1)]
             if not text.exists():
-                merged = {key: value for shard in shards for key, value in read_values(shard).items()}
+                merged = {
+                    key: value for shard in shards for key, value in read_values(shard).items()
+                }
                 if system == "base":
-                    write_values(base_transcripts(experiment, clips, experiment.decode.beam_size), merged)
+                    write_values(
+                        base_transcripts(experiment, clips, experiment.decode.beam_size), merged
+                    )
                 write_values(text, merged)
             for shard in shards:
                 remove(shard)
@@ -99,7 +109,9 @@ def _job_count(experiment: Experiment, clips: int) -> int:
     if experiment.ngpu:
         return 1
     weights = sum(file.stat().st_size for file in (experiment.folder / "model").iterdir())
-    fitting = psutil.virtual_memory().available // (_JOB_BYTES + _JOB_BYTES_PER_WEIGHT_BYTE * weights)
+    fitting = psutil.virtual_memory().available // (
+        _JOB_BYTES + _JOB_BYTES_PER_WEIGHT_BYTE * weights
+    )
     return max(1, min(experiment.nj, clips // _MIN_CLIPS_PER_JOB, int(fitting)))
 
 

@@ -1,7 +1,7 @@
 """One experiment: what the user asked for, what that resolves to, and where its files are."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -14,13 +14,24 @@ from asrtune.models.source import ModelSource
 _LATEST = Path("exp/latest.json")
 
 
+def moved(value: Any, old: str, new: str) -> Any:
+    """A record whose paths inside the working folder `old` now point into `new`."""
+    if isinstance(value, dict):
+        return {key: moved(item, old, new) for key, item in value.items()}
+    if isinstance(value, list):
+        return [moved(item, old, new) for item in value]
+    if isinstance(value, str) and f"{value}/".startswith(f"{old}/"):
+        return new + value.removeprefix(old)
+    return value
+
+
 class Options(Section):
     """The options of run.sh that an experiment remembers. Paths are absolute."""
 
     data: Path | None = None
     train_data: Path | None = None
     valid_data: Path | None = None
-    test_data: list[Path] = []
+    test_data: tuple[Path, ...] = ()
     encoding: str = "utf-8"
     audio_column: str | None = None
     text_column: str | None = None
@@ -30,7 +41,7 @@ class Options(Section):
     method: Literal["lora", "full"] = "lora"
     train_config: Path | None = None
     decode_config: Path | None = None
-    set: list[str] = []
+    set: tuple[str, ...] = ()
     tag: str | None = None
     nj: PositiveInt | None = None
     ngpu: Annotated[int, Field(ge=0)] | None = None
@@ -57,7 +68,10 @@ class Experiment(Section):
     @classmethod
     def named(cls, workdir: Path, tag: str) -> "Experiment | None":
         path = workdir / "exp" / tag / "experiment.json"
-        return cls.load(path) if path.exists() else None
+        if not path.exists():
+            return None
+        record = read_record(path)
+        return cls.model_validate(moved(record, record["workdir"], str(workdir)))
 
     @classmethod
     def last_prepared(cls, workdir: Path) -> "Experiment | None":

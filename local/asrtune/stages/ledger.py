@@ -10,12 +10,16 @@ from asrtune.files import digest, read_record, write_record
 
 
 class Ledger:
-    def __init__(self, folder: Path, stage: str, inputs: Mapping[str, Any], outputs: Iterable[str]) -> None:
-        """`outputs` are relative to `folder`, and must all be there for the stage to count as done."""
+    def __init__(
+        self, folder: Path, stage: str, inputs: Mapping[str, Any], outputs: Iterable[str]
+    ) -> None:
+        """`outputs` are in `folder`, and must all be there for the stage to count as done."""
         self._folder, self._stage, self._outputs = folder, stage, list(outputs)
         self._path = folder / f".{stage}.json"
         self._inputs = {name: digest(value) for name, value in inputs.items()}
-        self._last = read_record(self._path) if self._path.exists() else {"inputs": {}, "done": False}
+        self._last: dict[str, Any] = (
+            read_record(self._path) if self._path.exists() else {"inputs": {}, "done": False}
+        )
 
     def is_done(self) -> bool:
         present = all((self._folder / name).exists() for name in self._outputs)

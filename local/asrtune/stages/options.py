@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -91,6 +90,8 @@ def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
     old = earlier.options.model_dump()
     if any(given.get(key, old[key]) != old[key] for key in _NAMING_KEYS):
         old["tag"] = None
+    if given.get("method") == "full":
+        old["set"] = [text for text in old["set"] if not text.startswith("lora")]
     overrides = [text for text in old["set"] if text not in given.get("set", [])]
     return build(Options, [("options", old | given | {"set": overrides + given.get("set", [])})])
 
@@ -104,10 +105,16 @@ def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
         raise UserError("Name the language of the recordings, as in --lang sv.")
     if (options.ngpu or 0) > 1:
         raise UserError("Training runs on one GPU. Use --ngpu 1, or --ngpu 0 for the CPU.")
-    model_name = re.sub(r"[^\w.-]+", "_", Path(options.model).name).lstrip(".-").replace("JOB", "job")
+    model_name = (
+        re.sub(r"[^\w.-]+", "_", Path(options.model).name).lstrip(".-").replace("JOB", "job")
+    )
     tag = _checked_tag(options.tag or f"{model_name}_{options.method}_{options.lang}")
-    if Path(options.model).is_absolute() and Path(options.model).resolve().is_relative_to(workdir / "exp" / tag):
-        raise UserError(f"--model is inside exp/{tag}, which this run rewrites. Give another --tag.")
+    if Path(options.model).is_absolute() and Path(options.model).resolve().is_relative_to(
+        workdir / "exp" / tag
+    ):
+        raise UserError(
+            f"--model is inside exp/{tag}, which this run rewrites. Give another --tag."
+        )
 
     earlier = Experiment.named(workdir, tag)
     source = ModelSource.resolve(options.model, earlier.source if earlier else None)
@@ -125,7 +132,9 @@ def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
     )
 
 
-def _settings(options: Options, root: Path, source: ModelSource) -> tuple[TrainConfig, DecodeConfig]:
+def _settings(
+    options: Options, root: Path, source: ModelSource
+) -> tuple[TrainConfig, DecodeConfig]:
     """The preset, then the user's file, then each --set."""
     family = family_of(source)
     train_files = [root / f"conf/train_{family.name}_{options.method}.yaml", options.train_config]
@@ -150,7 +159,5 @@ def _settings(options: Options, root: Path, source: ModelSource) -> tuple[TrainC
 
 def _checked_tag(tag: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", tag) or "JOB" in tag:  # `$cmd` replaces JOB in log names
-        raise UserError(
-            f"--tag {shlex.quote(tag)}: use letters, digits, and . _ + - after the first, without JOB."
-        )
+        raise UserError(f"--tag {tag}: use letters, digits and . _ + -, and not the word JOB.")
     return tag

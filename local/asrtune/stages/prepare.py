@@ -6,6 +6,7 @@ from typing import Any
 
 from asrtune.corpus.assemble import Prepared, assemble, stop_if_many_unusable
 from asrtune.corpus.datadir import write_datadir
+from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.corpus.rows import Corpus, ReadOptions
 from asrtune.corpus.sources import read_corpus
 from asrtune.corpus.store import AudioStore
@@ -13,7 +14,7 @@ from asrtune.errors import UserError
 from asrtune.files import digest, read_record, write_record, write_text
 from asrtune.progress import spell_duration
 from asrtune.stages import fetch
-from asrtune.stages.experiment import Experiment
+from asrtune.stages.experiment import Experiment, moved
 from asrtune.stages.ledger import set_aside
 
 _RECORD = "prepared.json"
@@ -28,7 +29,7 @@ def begin(experiment: Experiment) -> int:
     old = _record(experiment)
     whole = old and all((experiment.data / name / "text").exists() for name in old["sets"])
     if whole and old["corpus"] == _digest(experiment, corpus, store) and store.is_whole():
-        _follow_move(experiment, old | {"options": _options(experiment)})
+        write_record(experiment.data / _RECORD, old | {"options": _options(experiment)})
         return 0
     _check_room(experiment, corpus)
     write_record(_pending(experiment), {"store": store.folder.name})
@@ -67,8 +68,6 @@ def require(experiment: Experiment) -> list[str]:
     if record.get("options") != _options(experiment):
         state = "holds another corpus" if record.get("options") else "is not prepared"
         raise UserError(f"{experiment.data} {state}. Run with --stage 1.")
-    if record["workdir"] != str(experiment.workdir):
-        _follow_move(experiment, record)
     return [name for name in record["sets"] if name not in ("train", "valid")]
 
 
@@ -82,7 +81,7 @@ def _read(experiment: Experiment) -> tuple[Corpus, AudioStore]:
     return corpus, AudioStore.for_clips(experiment.dump / "audio", (r.clip for r in corpus.rows))
 
 
-def _test_names(paths: list[Path]) -> list[str]:
+def _test_names(paths: tuple[Path, ...]) -> list[str]:
     """One set is `test`. Several are named for their files, or else for their folders."""
     if len(paths) == 1:
         return ["test"]
@@ -105,15 +104,6 @@ def _check_room(experiment: Experiment, corpus: Corpus) -> None:
             raise UserError(f"Stage 1 would write over {folder}. Choose another --workdir.")
 
 
-def _follow_move(experiment: Experiment, record: dict[str, Any]) -> None:
-    """wav.scp has absolute paths, for other tools' sake. Mend them if the folder has moved."""
-    old, new = record["workdir"], str(experiment.workdir)
-    for name in record["sets"] if old != new else ():
-        table = experiment.data / name / "wav.scp"
-        write_text(table, table.read_text("utf-8").replace(f" {old}/dump/", f" {new}/dump/"))
-    write_record(experiment.data / _RECORD, record | {"workdir": new})
-
-
 def _report(experiment: Experiment, prepared: Prepared) -> None:
     for name in sorted(prepared.splits, key=lambda name: (name != "train", name != "valid", name)):
         clips = prepared.splits[name]
@@ -125,8 +115,19 @@ def _report(experiment: Experiment, prepared: Prepared) -> None:
 
 
 def _record(experiment: Experiment) -> dict[str, Any]:
+    """wav.scp has absolute paths, for other tools' sake. They are mended here after a move."""
     path = experiment.data / _RECORD
-    return read_record(path) if path.exists() else {}
+    if not path.exists():
+        return {}
+    record = read_record(path)
+    old, new = record["workdir"], str(experiment.workdir)
+    if old != new:
+        for table in (experiment.data / name / "wav.scp" for name in record["sets"]):
+            if table.exists():
+                write_values(table, moved(read_values(table), old, new))
+        record = moved(record, old, new)
+        write_record(path, record)
+    return record
 
 
 def _options(experiment: Experiment) -> dict[str, Any]:

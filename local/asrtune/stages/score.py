@@ -59,11 +59,15 @@ def finish(experiment: Experiment) -> None:
 def _compare(experiment: Experiment, name: str) -> dict[str, Any]:
     references = read_values(experiment.data / name / "text")
     scores = {
-        system: score(references, read_values(decode.hypotheses(experiment, system, name)), experiment.lang)
+        system: score(
+            references, read_values(decode.hypotheses(experiment, system, name)), experiment.lang
+        )
         for system in decode.SYSTEMS
     }
     gain = paired_gain(scores["base"], scores["tuned"])
-    return {system: result.as_dict() for system, result in scores.items()} | {"gain": gain._asdict()}
+    return {system: result.as_dict() for system, result in scores.items()} | {
+        "gain": gain._asdict()
+    }
 
 
 def _show(experiment: Experiment) -> None:

@@ -19,7 +19,9 @@ _SPLITS = ("train", "valid")
 def ledger(experiment: Experiment) -> Ledger:
     prepare.require(experiment)
     data = [content_digest(experiment.utterances(split)) for split in _SPLITS]
-    return Ledger(experiment.folder, "stats", {"data": data, "model": experiment.model_id}, ["stats"])
+    return Ledger(
+        experiment.folder, "stats", {"data": data, "model": experiment.model_id}, ["stats"]
+    )
 
 
 def begin(experiment: Experiment) -> int:

@@ -91,10 +91,14 @@ class TrainJob:
         def on_step(step: int, seconds: float) -> None:
             timings.append(seconds)
             if len(timings) == _FORECAST_AFTER_STEPS:  # the first also pays for warming up
-                pace = sum(timings[1:]) / steps.window_seconds(range(step + 2 - len(timings), step + 1))
+                pace = sum(timings[1:]) / steps.window_seconds(
+                    range(step + 2 - len(timings), step + 1)
+                )
                 epoch = steps.window_seconds(range(schedule.steps_per_epoch))
                 left = (schedule.steps - step - 1) / schedule.steps_per_epoch * epoch
-                budget.announce_time(pace * left, pace * decoded * _DECODING_COST, not experiment.ngpu)
+                budget.announce_time(
+                    pace * left, pace * decoded * _DECODING_COST, not experiment.ngpu
+                )
 
         return on_step
 
@@ -102,7 +106,9 @@ class TrainJob:
         experiment, validator = self._experiment, self._fresh_validator()
         cache = base_transcripts(experiment, self._valid, beam_size=1)
         if not cache.exists():
-            write_values(cache, validator.transcriber(self._valid, False, "validating the base model"))
+            write_values(
+                cache, validator.transcriber(self._valid, False, "validating the base model")
+            )
         base = validator.judge(read_values(cache))
 
         model = validator.transcriber.model
@@ -110,7 +116,9 @@ class TrainJob:
         choice = choose(validator, self._checkpoints, state, self._config, base)
         merge()
         remove_partial(experiment.folder)
-        remove(experiment.folder / "model")  # only ever an interrupted run's, from these checkpoints
+        remove(
+            experiment.folder / "model"
+        )  # only ever an interrupted run's, from these checkpoints
         with atomically(experiment.folder / "model") as partial:
             model.save(partial, experiment.lang)
             origin = experiment.source.model_dump(include={"name", "revision"})

@@ -25,8 +25,10 @@ _PROBE_SECONDS = 4
 _LONG_RUN_SECONDS = 3600
 
 
-def fit_memory(model: Recogniser, accelerator: Accelerator, config: TrainConfig, lang: str) -> float:
-    """Return the seconds of windows for one pass. Checkpoint activations only if one will not fit."""
+def fit_memory(
+    model: Recogniser, accelerator: Accelerator, config: TrainConfig, lang: str
+) -> float:
+    """The seconds of windows for one pass. Activations are recomputed if one will not fit."""
     full = model.labeller.window_seconds
     optimizer_bytes = 3 * _size(changing_weights(model).values())  # gradients and two moments
     usable = _USABLE_MEMORY_SHARE * (free_bytes(accelerator.device) - optimizer_bytes)

@@ -67,7 +67,9 @@ class Checkpoints:
                 if not state.finished:
                     torch.save(optimizer, partial / _OPTIMIZER)
             except (SafetensorError, RuntimeError) as error:
-                raise UserError(f"Cannot write to {self._folder}. Is the disk full? ({error})") from None
+                raise UserError(
+                    f"Cannot write to {self._folder}. Is the disk full? ({error})"
+                ) from None
             write_record(partial / _STATE, asdict(state))
         best = {self.path(validation.step) for validation in state.best(self._keep_best)}
         for older in set(self._folder.glob("step-*")) - {self.path(state.step)}:

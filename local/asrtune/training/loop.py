@@ -35,7 +35,7 @@ class Updater:
         self._accelerator, self._max_grad_norm = accelerator, config.max_grad_norm
         self.peak_lr = config.lr or model.default_lr(lora=config.lora is not None)
         self._parameters = [p for p in model.parameters() if p.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in self._parameters if p.ndim > 1]},
             {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
@@ -79,9 +79,16 @@ class Loop:
     """Trains until the schedule ends or validation stops improving, and leaves checkpoints."""
 
     def __init__(
-        self, validator: Validator, config: TrainConfig, schedule: Schedule, checkpoints: Checkpoints
+        self,
+        validator: Validator,
+        config: TrainConfig,
+        schedule: Schedule,
+        checkpoints: Checkpoints,
     ) -> None:
-        self._model, self._accelerator = validator.transcriber.model, validator.transcriber.accelerator
+        self._model, self._accelerator = (
+            validator.transcriber.model,
+            validator.transcriber.accelerator,
+        )
         self._validator, self._config = validator, config
         self._schedule, self._checkpoints = schedule, checkpoints
         self._updater = Updater(self._model, self._accelerator, config)
@@ -105,7 +112,9 @@ class Loop:
                 on_step(state.step - 1, seconds)
                 meter.advance()
                 state.finished = state.step == schedule.steps
-                sound = not self._bad_steps  # else the weights are in doubt, and worth no checkpoint
+                sound = (
+                    not self._bad_steps
+                )  # else the weights are in doubt, and worth no checkpoint
                 due = state.finished or (sound and state.step % schedule.validate_every == 0)
                 if due:
                     self._validate(board)
@@ -167,9 +176,10 @@ class Loop:
         state.validations.append(as_validation(state.step, result))
         for metric in ("wer", "cer"):
             board.add_scalar(f"valid/{metric}", result.total.rate(metric), state.step)
+        epoch = state.step / self._schedule.steps_per_epoch
         note(
-            f"Epoch {state.step / self._schedule.steps_per_epoch:.3g}, step {state.step}: validation "
-            f"{result.metric.upper()} {result.error_rate:.1f}{' with short windows' if short else ''}"
+            f"Epoch {epoch:.3g}, step {state.step}: validation {result.metric.upper()} "
+            f"{result.error_rate:.1f}{' with short windows' if short else ''}"
         )
         patience = self._config.patience
         if patience and state.validations_without_gain >= patience and not state.finished:

@@ -65,7 +65,7 @@ class Planner:
     steps_per_epoch: int
 
     def epoch(self, number: int) -> list[Step]:
-        """Every clip once, in `steps_per_epoch` steps. A function of the seed and `number` alone."""
+        """Every clip once, in `steps_per_epoch` steps. Depends on the seed and `number` alone."""
         rng = np.random.default_rng([self.config.seed, number])
         full = self.labeller.window_seconds
         clips = self._shuffled_clips(rng)
@@ -87,7 +87,9 @@ class Planner:
         clips = []
         for n in rng.permutation(len(self.examples)).tolist():
             utterance, tokens = self.examples[n]
-            speed = 1.0 if self.labeller.obstacle(utterance.seconds / speeds[n], tokens) else speeds[n]
+            speed = (
+                1.0 if self.labeller.obstacle(utterance.seconds / speeds[n], tokens) else speeds[n]
+            )
             clips.append(Placement(n, speed, utterance.seconds / speed))
         return clips
 
@@ -113,14 +115,16 @@ class Planner:
             pack.tokens += tokens + _TIME_TOKENS
         return packs
 
-    def _close(self, pack: _Pack, clips: Sequence[Placement], rng: np.random.Generator) -> WindowPlan:
+    def _close(
+        self, pack: _Pack, clips: Sequence[Placement], rng: np.random.Generator
+    ) -> WindowPlan:
         """Some timed windows end in the middle of a clip, as those of a long recording do."""
         full = self.labeller.window_seconds
         timestamps = rng.random() < self.config.windows.timestamp_share
         window = WindowPlan(full, pack.clips, timestamps)
         if timestamps and pack.tokens < self.labeller.max_tokens and rng.random() < _CUT_OFF_SHARE:
             start = pack.clips[-1].end + rng.uniform(*_PAUSE_SECONDS)
-            extra = clips[rng.integers(len(clips))]._replace(start=start)
+            extra = clips[int(rng.integers(len(clips)))]._replace(start=start)
             if start < full < extra.end:
                 window.cut_off = extra
         return window

@@ -46,7 +46,9 @@ def render(plan: WindowPlan, examples: Sequence[Example], masks: Masks) -> Windo
         wave = _load(clip, examples)[: len(room)]
         room[: len(wave)] = wave
     utterances = [examples[clip.example].utterance for clip in plan.clips]
-    segments = (Segment(u.text, c.start, c.end) for u, c in zip(utterances, plan.clips, strict=True))
+    segments = (
+        Segment(u.text, c.start, c.end) for u, c in zip(utterances, plan.clips, strict=True)
+    )
     cut_off_at = plan.cut_off.start if plan.cut_off else None
     return Window(audio, tuple(segments), utterances[0].lang, plan.timestamps, cut_off_at, masks)
 

@@ -45,7 +45,11 @@ class Choice(NamedTuple):
 
 
 def choose(
-    validator: Validator, checkpoints: Checkpoints, state: RunState, config: TrainConfig, base: Score
+    validator: Validator,
+    checkpoints: Checkpoints,
+    state: RunState,
+    config: TrainConfig,
+    base: Score,
 ) -> Choice:
     """Leave the chosen weights in the model.
 

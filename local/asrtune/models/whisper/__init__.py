@@ -25,9 +25,10 @@ class Whisper(Family):
 
     def recognises(self, folder: Path) -> bool:
         try:
-            return json.loads((folder / "config.json").read_bytes()).get("model_type") == "whisper"
+            config = json.loads((folder / "config.json").read_bytes())
         except (FileNotFoundError, ValueError):
             return False
+        return isinstance(config, dict) and config.get("model_type") == "whisper"
 
     def load_labeller(self, folder: Path, model_conf: Mapping[str, Any]) -> Labeller:
         from asrtune.models.whisper.labels import WhisperLabeller

@@ -36,7 +36,9 @@ def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
 def save(network: Any, extractor: Any, source: Path, folder: Path, code: str | None) -> None:
     """`code` becomes the language that stock runtimes use when they are given none."""
     if code:
-        network.generation_config.update(language=code, task="transcribe", forced_decoder_ids=None)
+        generation = network.generation_config  # whose update() drops keys that it lacks
+        generation.language, generation.task = code, "transcribe"
+        generation.forced_decoder_ids = None
     network.save_pretrained(folder)
     # A saved processor would lack preprocessor_config.json and vocab.json, which converters need.
     extractor.save_pretrained(folder)

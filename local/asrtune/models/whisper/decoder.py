@@ -40,7 +40,9 @@ class CachedDecoder:
             past.append((keys, values))
             x = x + self._attend(layer.self_attn, normed, keys, values, is_causal=not seen)
             by_clip = layer.encoder_attn_layer_norm(x).view(len(self._heard), -1, x.shape[2])
-            heard = self._attend(layer.encoder_attn, by_clip, *self._audio[n], attn_mask=self._heard)
+            heard = self._attend(
+                layer.encoder_attn, by_clip, *self._audio[n], attn_mask=self._heard
+            )
             x = x + heard.view(x.shape)
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
         self._past = past
@@ -54,15 +56,21 @@ class CachedDecoder:
         if len(clips) < len(self._heard):
             self._audio, self._heard = self._select(self._audio, clips), self._heard[clips]
 
-    def _select(self, cache: list[tuple[Tensor, Tensor]], rows: list[int]) -> list[tuple[Tensor, Tensor]]:
+    def _select(
+        self, cache: list[tuple[Tensor, Tensor]], rows: list[int]
+    ) -> list[tuple[Tensor, Tensor]]:
         index = torch.tensor(rows, device=self._device)
-        return [(keys.index_select(0, index), values.index_select(0, index)) for keys, values in cache]
+        return [
+            (keys.index_select(0, index), values.index_select(0, index)) for keys, values in cache
+        ]
 
     def _project(self, attention: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         keys, values = self._by_head(attention.k_proj(x)), self._by_head(attention.v_proj(x))
         return keys.contiguous(), values.contiguous()
 
-    def _attend(self, attention: Any, x: Tensor, keys: Tensor, values: Tensor, **mask: Any) -> Tensor:
+    def _attend(
+        self, attention: Any, x: Tensor, keys: Tensor, values: Tensor, **mask: Any
+    ) -> Tensor:
         queries = self._by_head(attention.q_proj(x))
         mixed = scaled_dot_product_attention(queries, keys, values, **mask)
         output: Tensor = attention.out_proj(mixed.transpose(1, 2).flatten(2))

@@ -42,7 +42,9 @@ class WhisperLabeller(Labeller):
             self._languages = {token.strip("<|>"): number for token, number in by_id}
         if lang_token and lang_token not in self._languages:
             known = ", ".join(sorted(self._languages)) or "none"
-            raise UserError(f"model_conf.lang_token: no token {lang_token}. The model has: {known}.")
+            raise UserError(
+                f"model_conf.lang_token: no token {lang_token}. The model has: {known}."
+            )
         self._forced_code = lang_token
         self._codes: dict[str, str] = {}
         self._tokenizer = _plain_text_tokenizer(folder)

@@ -71,10 +71,10 @@ class WhisperRecogniser(Recogniser):
         tokens = [group.tokens.flatten() for group in inputs.groups]
         embedded = decoder.embed_tokens(torch.cat(tokens)).split([len(t) for t in tokens])
         states = []
-        for group, x in zip(inputs.groups, embedded, strict=True):
+        for group, flat in zip(inputs.groups, embedded, strict=True):
             masked = group.masked_frames | group.masked_bins
             encoded = self.encode(self.log_mel(group.audio).masked_fill(masked, 0))
-            x = x.view(*group.tokens.shape, -1)
+            x = flat.view(*group.tokens.shape, -1)
             x = self._run(decoder, x + decoder.embed_positions.weight[: x.shape[1]], encoded)
             states.append(x.flatten(0, 1))
         logits = self.network.proj_out(torch.cat(states)[inputs.positions])

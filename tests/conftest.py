@@ -1,0 +1,58 @@
+import shutil
+
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+from hypothesis import settings
+from transformers import GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
+
+from asrtune.models.source import ModelSource
+from helpers import SENTENCES, TINY, write_corpus
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_accelerate():
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    source = ModelSource.resolve(TINY)
+    source.fetch_weights()
+    return source.folder
+
+
+@pytest.fixture(scope="session")
+def miniature(tmp_path_factory):
+    """Makes a checkpoint with a real model's tokenizer and features, and few random weights."""
+
+    def make(name):
+        source, folder = ModelSource.resolve(name).folder, tmp_path_factory.mktemp("miniature")
+        for file in [*source.glob("*.json"), source / "merges.txt"]:
+            if "index" not in file.name:
+                shutil.copyfile(file, folder / file.name)
+        sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
+        shape = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
+        torch.manual_seed(0)
+        config = WhisperConfig.from_pretrained(source, d_model=16, max_target_positions=64, **shape)
+        model = WhisperForConditionalGeneration(config)
+        model.generation_config = GenerationConfig.from_pretrained(source, max_length=64)
+        model.half().save_pretrained(folder)  # as large-v3 is stored
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def mini(miniature):
+    return miniature(TINY)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    splits = ["train"] * 12 + ["valid"] * 2 + ["test"] * 2
+    return write_corpus(tmp_path / "corpus.csv", SENTENCES[:16], splits)

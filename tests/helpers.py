@@ -1,0 +1,83 @@
+import csv
+import json
+import os
+import subprocess
+import time
+from importlib import import_module
+from pathlib import Path
+
+from asrtune.corpus.audio import decode, to_wave
+from asrtune.corpus.rows import Recording
+from asrtune.stages.options import configure
+
+ROOT = Path(__file__).resolve().parents[1]
+CORPUS = ROOT / "egs/demo/corpus"
+TINY = "openai/whisper-tiny"
+STAGES = ("prepare", "stats", "train", "decode", "score")
+
+with open(CORPUS / "metadata.csv", encoding="utf-8", newline="") as _file:
+    DEMO = {Path(row["audio"]).stem: row for row in csv.DictReader(_file)}
+SENTENCES = [name for name, row in DEMO.items() if 15 < len(row["text"]) < 45]
+
+
+def audio_path(name):
+    return CORPUS / DEMO[name]["audio"]
+
+
+def speech(name):
+    return to_wave(decode(Recording("file", str(audio_path(name)))))
+
+
+def write_corpus(path, names, splits=None):
+    """A table of demo clips."""
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["audio", "text", "split"])
+        for name, split in zip(names, splits or [""] * len(names), strict=True):
+            table.writerow([audio_path(name), DEMO[name]["text"], split])
+    return path
+
+
+def experiment(workdir, *overrides, **options):
+    pairs = [
+        f"{name}={value}" for name, value in {"workdir": workdir, "ngpu": 0, **options}.items()
+    ]
+    return configure(ROOT, pairs + [f"set={override}" for override in overrides])
+
+
+def run_stages(chosen, *names):
+    """What run.sh does, in this process. Returns the stages that had work to do."""
+    worked = []
+    for name in names:
+        stage = import_module(f"asrtune.stages.{name}")
+        if jobs := stage.begin(chosen):
+            for job in range(1, jobs + 1):
+                stage.work(chosen, job)
+            stage.finish(chosen)
+            worked.append(name)
+        chosen.remember(as_last_prepared=name in STAGES[:2])
+    return worked
+
+
+def run_sh(cwd, *options, root=ROOT, **environment):
+    return subprocess.run(
+        [root / "run.sh", *map(str, options)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def read_json(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def wait_for(condition):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 300
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.02)

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Usage: tests/run.sh [pytest arguments]
+# Set up, then check style and types, then run the tests.
+set -euo pipefail
+
+cd "$(dirname "$0")/.."
+ASRTUNE_EXTRAS=dev . ./path.sh
+
+python3 -m ruff check .
+python3 -m ruff format --check .
+shellcheck --external-sources ./*.sh .ci/run local/*.sh tests/*.sh egs/*/*.sh egs/*/local/*.sh
+python3 -m mypy
+python3 -m pytest "$@"

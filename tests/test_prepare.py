@@ -1,0 +1,189 @@
+import shutil
+
+import kaldiio
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from asrtune.corpus.kaldi import read_values
+from asrtune.errors import UserError
+from asrtune.scoring.normalise import normalise
+from helpers import (
+    CORPUS,
+    DEMO,
+    SENTENCES,
+    TINY,
+    audio_path,
+    experiment,
+    run_stages,
+    speech,
+    write_corpus,
+)
+
+
+def prepare(workdir, **options):
+    chosen = experiment(workdir, lang="it", model=TINY, **options)
+    run_stages(chosen, "prepare")
+    return chosen
+
+
+def rejected(chosen):
+    rows = (chosen.data / "rejected.tsv").read_text().splitlines()[1:]
+    return [(int(line), reason) for _, line, reason in (row.split("\t") for row in rows)]
+
+
+def test_the_demo_is_small_and_its_splits_share_no_sentence():
+    assert sum(file.stat().st_size for file in CORPUS.rglob("*")) < 5e6
+    pairs = {(normalise(row["text"], "it"), row["split"]) for row in DEMO.values()}
+    assert len(pairs) == len(dict(pairs))
+    assert 0.17 < sum(row["split"] == "test" for row in DEMO.values()) / len(DEMO) < 0.23
+
+
+def test_the_output_is_a_kaldi_folder_that_kaldiio_reads(tmp_path):
+    chosen = prepare(tmp_path / "a b", data=write_corpus(tmp_path / "c.csv", SENTENCES[:40]), nj=2)
+    seen = []
+    for split in ("train", "valid", "test"):
+        folder = chosen.data / split
+        keys = list(read_values(folder / "text"))
+        assert keys == sorted(keys, key=str.encode)
+        for table in ("wav.scp", "utt2spk", "spk2utt", "utt2dur", "utt2lang"):
+            assert list(read_values(folder / table)) == keys
+        rate, samples = kaldiio.load_scp(str(folder / "wav.scp"))[keys[0]]
+        assert rate == 16000
+        np.testing.assert_array_equal(samples, speech(keys[0]))
+        seen += keys
+    assert sorted(seen) == sorted(SENTENCES[:40])
+
+
+def test_audio_is_read_by_content_and_bad_files_are_listed(tmp_path, corpus):
+    original = speech(SENTENCES[20])
+    stereo = np.repeat(soxr.resample(original, 16000, 44100)[:, None], 2, axis=1)
+    soundfile.write(tmp_path / "flac.wav", stereo, 44100, format="flac")
+    (tmp_path / "broken.wav").write_text("not audio")
+    with open(corpus, "a") as table:
+        table.write(f"flac.wav,x,train\nbroken.wav,x,train\n{audio_path('added')},,train\n")
+    chosen = prepare(tmp_path, data=corpus)
+    stored = next(u for u in chosen.utterances("train") if u.id == "flac").load()
+    assert abs(len(stored) - len(original)) < 3
+    assert np.corrcoef(stored[:9000], original[:9000])[0, 1] > 0.99
+    assert [(line, reason.split(":")[0]) for line, reason in rejected(chosen)] == [
+        (19, "audio cannot be decoded"),
+        (20, "no transcript"),
+    ]
+
+
+def test_test_audio_is_never_trained_on(tmp_path, corpus):
+    shutil.copy(audio_path(SENTENCES[15]), tmp_path / "copy.opus")
+    with open(corpus, "a") as table:
+        table.write("copy.opus,other words,train\n")
+    assert rejected(prepare(tmp_path, data=corpus)) == [
+        (18, f"same audio as {SENTENCES[15]} in the test set")
+    ]
+
+
+def test_a_kaldi_folder_with_segments_commands_and_arks(tmp_path, corpus):
+    folder, wave = tmp_path / "kaldi/train", speech("demo-congrats")
+    folder.mkdir(parents=True)
+    soundfile.write(tmp_path / "kaldi/r.wav", wave, 16000)
+    entries = {"a": (8000, (wave[::2] * 32767).astype(np.int16))}
+    kaldiio.save_ark(str(tmp_path / "w.ark"), entries)
+    kaldiio.save_ark(str(tmp_path / "p.ark"), entries, write_function="pickle")
+    recordings = [
+        "file r.wav",
+        "pipe cat r.wav |",
+        "ark w.ark:2",
+        "pkl p.ark:2",
+        "bad echo oops >&2; false |",
+    ]
+    segments = [
+        "file 0 1",
+        "pipe 1 3",
+        "ark 3 6",
+        "file 25 -1",
+        f"file 26 {len(wave) / 16000 + 0.005}",
+    ]
+    segments += ["file 20 40", "pkl 0 1", "bad 0 1"]
+    (folder / "wav.scp").write_text("\n".join(recordings))
+    (folder / "segments").write_text("".join(f"u{n} {s}\n" for n, s in enumerate(segments)))
+    (folder / "text").write_text("".join(f"u{n} word\n" for n in range(len(segments))))
+    valid = write_corpus(tmp_path / "v.csv", SENTENCES[20:22])
+
+    chosen = prepare(tmp_path, train_data=folder, valid_data=valid, test_data=corpus)
+    end = len(wave) / 16000
+    assert [u.seconds for u in chosen.utterances("train")] == pytest.approx(
+        [1, 2, 3, end - 25, end - 26]
+    )
+    np.testing.assert_array_equal(chosen.utterances("train")[1].load(), wave[16000:48000])
+    overshoot, pickled, failed = (reason for _, reason in rejected(chosen))
+    assert "outside a recording" in overshoot
+    assert "no audio at" in pickled
+    assert "exited 1: oops" in failed
+
+
+def test_a_prepared_folder_is_itself_a_corpus(tmp_path, corpus):
+    first = prepare(tmp_path / "first", data=corpus)
+    second = prepare(tmp_path / "second", data=first.data)
+    for split in ("train", "valid", "test"):
+        for table in ("text", "utt2digest"):
+            assert read_values(second.data / split / table) == read_values(
+                first.data / split / table
+            )
+
+
+def test_several_test_sets_are_named_for_their_files(tmp_path):
+    train = write_corpus(tmp_path / "t.csv", SENTENCES[:10])
+    tests = [write_corpus(tmp_path / f"{n}.csv", [SENTENCES[10 + k]]) for k, n in enumerate("ab")]
+    chosen = prepare(tmp_path, train_data=train, test_data=" ".join(map(str, tests)))
+    sizes = {name: len(chosen.utterances(name)) for name in ("train", "valid", "test_a", "test_b")}
+    assert sizes == {"train": 9, "valid": 1, "test_a": 1, "test_b": 1}
+
+
+def test_a_bad_corpus_stops_the_run_and_loses_nothing(tmp_path, corpus):
+    before = prepare(tmp_path, data=corpus).utterances("train")
+    (tmp_path / "junk.wav").write_text("junk")
+    (tmp_path / "bad.csv").write_text("audio,text\n" + "junk.wav,x\n" * 5)
+    with pytest.raises(
+        UserError, match=r"(?s)5 of 5 rows.*bad\.csv, line 2: audio cannot be decoded"
+    ):
+        prepare(tmp_path, data=tmp_path / "bad.csv")
+    continued = experiment(tmp_path)
+    assert (continued.options.data, continued.utterances("train")) == (corpus, before)
+
+
+def test_the_users_own_data_folder_is_never_written_over(tmp_path, corpus):
+    (tmp_path / "data/train").mkdir(parents=True)
+    with pytest.raises(UserError, match="--workdir"):
+        prepare(tmp_path, data=corpus)
+
+
+def test_a_changed_corpus_is_prepared_anew_and_the_old_one_kept(tmp_path, corpus):
+    chosen = prepare(tmp_path, data=corpus)
+    old = read_values(chosen.data / "train/text")
+    assert run_stages(chosen, "prepare") == []
+    corpus.write_text(corpus.read_text().replace(old[SENTENCES[0]], "corrected"))
+    assert run_stages(chosen, "prepare") == ["prepare"]
+    assert read_values(chosen.data / "train/text")[SENTENCES[0]] == "corrected"
+    assert read_values(chosen.data / "previous/1/train/text") == old
+    assert len(list((chosen.dump / "audio").iterdir())) == 1  # the audio was not decoded again
+
+
+def test_a_working_folder_can_be_moved_with_the_corpus_in_it(tmp_path, corpus):
+    (tmp_path / "old").mkdir()
+    run_stages(prepare(tmp_path / "old", data=corpus.rename(tmp_path / "old/c.csv")), "stats")
+    moved = experiment((tmp_path / "old").rename(tmp_path / "new"))
+    assert moved.options.data == tmp_path / "new/c.csv"
+    assert run_stages(moved, "stats") == []
+    np.testing.assert_array_equal(moved.utterances("train")[0].load(), speech(min(SENTENCES[:12])))
+
+
+def test_stage_2_lists_what_training_leaves_out(tmp_path, corpus):
+    with open(corpus, "a") as table:
+        table.write(f"{audio_path('priv-callee-options')},lungo,train\n")
+        table.write(f"{audio_path('added')},{'parola ' * 500},train\n")
+    chosen = prepare(tmp_path, data=corpus)
+    run_stages(chosen, "stats")
+    assert read_values(chosen.folder / "stats/left_out") == {
+        "added": "more than the 442 tokens that fit in a window",
+        "priv-callee-options": "longer than the model's window of 30 s",
+    }

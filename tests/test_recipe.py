@@ -1,0 +1,144 @@
+"""run.sh as a user calls it."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+from transformers import pipeline
+
+from asrtune.corpus.datadir import read_datadir
+from asrtune.corpus.kaldi import read_values
+from helpers import DEMO, ROOT, TINY, read_json, run_sh, wait_for, write_corpus
+
+TAG = "whisper-tiny_lora_it"
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A copy in an awkward path, which uses the active environment."""
+    folder = tmp_path_factory.mktemp("clone") / "my JOB's $dir"
+    ignored = shutil.ignore_patterns(".*", "data", "dump", "exp", "tests", "__pycache__")
+    return shutil.copytree(ROOT, folder, ignore=ignored)
+
+
+@pytest.fixture(scope="module")
+def finished(clone):
+    """A third of the demo's corpus, prepared by one command and trained by another."""
+    names = [
+        n for n, row in DEMO.items() if n.startswith(("vm-", "conf")) and len(row["text"]) < 70
+    ]
+    write_corpus(clone / "my data.csv", names, [DEMO[name]["split"] for name in names])
+    options = ["--data", "my data.csv", "--lang=ita", "--model", TINY, "--set", "epochs=3"]
+    for command in ([*options, "--stop-stage", 2], ["--stage", 3, "--stop_stage", 5]):
+        result = run_sh(clone, *command, root=clone, VIRTUAL_ENV=sys.prefix, LC_ALL="C")
+        assert result.returncode == 0, result.stderr
+    return result.stdout, clone / "exp" / TAG
+
+
+def test_fine_tuning_improves_on_the_base_model(finished, clone):
+    output, folder = finished
+    results = read_json(folder / "results.json")
+    scores = results["sets"]["test"]
+    assert scores["tuned"]["wer"] < 0.75 * scores["base"]["wer"]
+    assert scores["gain"]["verdict"] == "better"
+    assert len(results["model"]["revision"]) == 40
+    assert read_json(folder / "train.json").items() >= {"epochs_run": 3, "improved": True}.items()
+    assert f"|{scores['tuned']['wer']:.1f}|" in (folder / "RESULTS.md").read_text()
+    for said in (f"Experiment {TAG}", "Expected time", "Disk space", "The tuned model is better"):
+        assert said in output
+    assert not (clone / ".venv").exists()
+
+
+def test_the_stock_pipeline_gives_the_text_that_was_scored(finished, clone):
+    folder, clips = finished[1], read_datadir(clone / "data/test")[:8]
+    recognise = pipeline("automatic-speech-recognition", model=str(folder / "model"))
+    outputs = recognise([u.load() for u in clips], generate_kwargs={"num_beams": 1})
+    scored = read_values(folder / "decode/tuned/test/text")
+    assert [output["text"].strip() for output in outputs] == [scored[u.id] for u in clips]
+
+
+def test_a_rerun_does_nothing_and_needs_no_network(finished, clone):
+    logs = {path: path.stat().st_mtime_ns for path in finished[1].glob("log/*.log")}
+    result = run_sh(clone, root=clone, VIRTUAL_ENV=sys.prefix, HF_HUB_OFFLINE="1")
+    assert result.stdout.count("Up to date") == 4 and "The tuned model is better" in result.stdout
+    assert {path: path.stat().st_mtime_ns for path in logs} == logs
+
+
+def test_stage_ranges_work_on_the_demo_and_leave_the_current_folder_clean(clone, tmp_path):
+    for options in (["--stop_stage", 1], ["--stage", 2, "--stop_stage", 2]):
+        assert run_sh(tmp_path, *options, root=clone, VIRTUAL_ENV=sys.prefix).returncode == 0
+    assert len(read_values(clone / "egs/demo/data/test/text")) == 105
+    assert read_json(clone / "egs/demo/exp" / TAG / "stats/stats.json")["clips"] == 409
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_killed_run_frees_its_lock_and_the_same_command_resumes(tmp_path, corpus, mini):
+    options = ["--data", corpus, "--lang", "it", "--model", mini, "--tag", "t", "--stop_stage", "3"]
+    options += ["--set", "max_steps=12", "--set", "validate_every_steps=2", "--set", "patience=0"]
+    first = subprocess.Popen([ROOT / "run.sh", *options], cwd=tmp_path)
+    wait_for(lambda: any(tmp_path.glob("exp/t/checkpoints/step-*")))
+    family = psutil.Process(first.pid).children(recursive=True)
+    job = next(p for p in family if p.cmdline()[1:4] == ["-m", "asrtune.stages", "work"])
+    job.suspend()
+    assert "Another run is using" in run_sh(tmp_path, *options).stderr
+    first.kill()
+    first.wait()
+    job.resume()
+    wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family))
+
+    assert run_sh(tmp_path, *options).returncode == 0
+    summary = read_json(tmp_path / "exp/t/train.json")
+    assert summary["steps"] == 12 and summary["resumed_from_step"] >= 2
+
+
+def test_help_needs_no_set_up_and_names_every_option_of_an_experiment(clone):
+    from asrtune.stages.experiment import Options
+
+    result = run_sh(clone, "--help", root=clone, VIRTUAL_ENV="", CONDA_PREFIX="")
+    assert all(f"  --{name} " in result.stdout for name in Options.model_fields.keys() - {"cwd"})
+    assert not (clone / ".venv").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--epochs", "3"], "no option --epochs"),
+        (["--lang"], "--lang needs a value"),
+        (["--stage", "a[$(touch x)]"], "needs a stage's number"),
+        (["--stage", "4", "--stop_stage", "2"], "after the last stage"),
+        (["my.csv"], "not an option"),
+        (["--cmd_backend", "cloud"], "no backend 'cloud'"),
+        (["--lang", "sv"], "--data"),
+        (["--data", "gone.csv", "--lang", "it", "--model", TINY], "gone.csv does not exist"),
+        (
+            ["--data", "x.csv", "--lang", "it", "--model", TINY, "--stage", "3"],
+            "Run with --stage 1",
+        ),
+    ],
+)
+def test_a_mistake_gets_a_few_lines_and_no_traceback(tmp_path, options, message):
+    result = run_sh(tmp_path, *options)
+    assert result.returncode == 1 and message in result.stderr
+    assert len(result.stderr.splitlines()) <= 3
+
+
+def test_a_broken_install_is_noticed_before_stage_1(tmp_path):
+    (tmp_path / "av.py").write_text("raise ImportError('libavcodec is missing')")
+    result = run_sh(tmp_path, "--workdir", ".", PYTHONPATH=str(tmp_path))
+    assert result.returncode == 1 and "is broken: ImportError: libavcodec" in result.stderr
+    assert not (tmp_path / "exp").exists()
+
+
+def test_only_the_work_of_training_and_decoding_imports_torch():
+    stages = ["__main__", "options", "fetch", "prepare", "stats", "train", "decode", "score"]
+    modules = ["cli", "jobs.__main__", "models.whisper.labels", *(f"stages.{s}" for s in stages)]
+    code = (
+        f"import sys, {', '.join(f'asrtune.{m}' for m in modules)}; print('torch' in sys.modules)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True)
+        == "False\n"
+    )

@@ -1,0 +1,193 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from asrtune.decoding.device import start_accelerator
+from asrtune.errors import UserError
+from asrtune.models import Whisper
+from asrtune.models.whisper.recogniser import WhisperRecogniser
+from asrtune.training import budget, checkpoints
+from asrtune.training.checkpoints import Checkpoints, RunState, Validation
+from asrtune.training.loop import Updater
+from asrtune.training.plan import Example, Planner
+from asrtune.training.render import Steps
+from asrtune.training.weights import make_trainable
+from helpers import STAGES, experiment, read_json, run_stages
+
+
+@pytest.fixture
+def prepared(tmp_path, corpus, mini):
+    def prepared(*overrides, **options):
+        options = {"data": corpus, "lang": "it", "model": mini, **options}
+        chosen = experiment(tmp_path, "batch_seconds=8", "lr=1e-2", *overrides, **options)
+        run_stages(chosen, "prepare", "stats")
+        return chosen
+
+    return prepared
+
+
+def trained(chosen):
+    run_stages(chosen, "train")
+    return load_file(chosen.folder / "model/model.safetensors")
+
+
+def saved_steps(chosen):
+    return sorted(int(path.name[5:]) for path in chosen.folder.glob("checkpoints/step-*"))
+
+
+def first_step(chosen, micro_batch_seconds, checkpointing=False):
+    """The loss, the gradient's norm, the number of passes, and every gradient."""
+    model = Whisper().load_recogniser(chosen.source.folder, {})
+    make_trainable(model, chosen.train)
+    model.activation_checkpointing = checkpointing
+    examples = [Example(u, model.labeller.count_tokens(u.text)) for u in chosen.utterances("train")]
+    passes = Steps(Planner(examples, model.labeller, chosen.train, 1), model, micro_batch_seconds)[
+        0
+    ]
+    gradients = {}
+    for name, p in model.named_parameters():
+        if p.requires_grad:
+            p.register_post_accumulate_grad_hook(
+                lambda p, name=name: gradients.update({name: p.grad.clone()})
+            )
+    loss, norm = Updater(model, start_accelerator(False), chosen.train).step(passes, 1e-3)
+    return loss, norm, len(passes), gradients
+
+
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_accumulation_equals_one_large_batch(prepared, method):
+    chosen = prepared(method=method)
+    whole, cut = first_step(chosen, 1000), first_step(chosen, 5)
+    assert whole[2] == 1 and cut[2] > 4
+    assert cut[:2] == pytest.approx(whole[:2], rel=1e-4)
+    torch.testing.assert_close(cut[3], whole[3], atol=1e-6, rtol=1e-3)
+
+
+def test_activation_checkpointing_keeps_the_gradient_of_adapters_behind_frozen_layers(prepared):
+    chosen = prepared()
+    recomputed = first_step(chosen, 60, checkpointing=True)[3]
+    torch.testing.assert_close(recomputed, first_step(chosen, 60)[3])
+    assert recomputed["network.model.encoder.layers.0.fc1.lora_B.default.weight"].any()
+
+
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(prepared, monkeypatch, method):
+    settings = ["max_steps=8", "model_conf.dropout=0.1", "checkpoint_minutes=0"]
+    unbroken = trained(prepared(*settings, method=method, tag="unbroken"))
+    chosen, save = prepared(*settings, method=method), torch.save
+
+    def die_while_saving_step_5(value, path):
+        if "0000005" in str(path):
+            raise KeyboardInterrupt
+        save(value, path)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoints.torch, "save", die_while_saving_step_5)
+        trained(chosen)
+    resumed = trained(prepared(*settings, "workers=1", method=method))
+    torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
+    assert (
+        read_json(chosen.folder / "train.json").items()
+        >= {"resumed_from_step": 4, "steps": 8}.items()
+    )
+
+
+def test_a_lasting_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
+    prepared, monkeypatch
+):
+    chosen = prepared("max_steps=20", "validate_every_steps=2", "micro_batch_seconds=999")
+    forward, calls = WhisperRecogniser.forward, []
+
+    def failing(self, inputs):
+        calls.extend([1] * self.training)
+        return forward(self, inputs) * (torch.nan if len(calls) == 1 or len(calls) > 4 else 1)
+
+    monkeypatch.setattr(WhisperRecogniser, "forward", failing)
+    with pytest.raises(UserError, match=r"not been finite since step 5.*step-0000004"):
+        trained(chosen)
+    assert saved_steps(chosen) == [2, 4]
+    weights = Checkpoints(chosen.folder / "checkpoints", 3).weights([4])
+    assert all(tensor.isfinite().all() for tensor in weights.values())
+
+
+def test_a_run_that_learns_nothing_stops_early_and_says_so(prepared, capsys):
+    chosen = prepared(
+        "lr=1e-12", "max_steps=50", "validate_every_steps=1", "patience=2", "keep_best=1"
+    )
+    assert trained(chosen)
+    summary = read_json(chosen.folder / "train.json")
+    assert summary.items() >= {"steps": 3, "stopped_early": True, "improved": False}.items()
+    assert "No gain: no checkpoint beats the base model" in capsys.readouterr().out
+    curves = EventAccumulator(str(chosen.folder / "tensorboard")).Reload()
+    for name in ("train/loss", "train/lr", "valid/wer"):
+        assert [point.step for point in curves.Scalars(name)] == [1, 2, 3]
+
+
+def test_the_best_checkpoints_and_the_latest_are_kept_and_averaged(tmp_path):
+    store, state = Checkpoints(tmp_path, keep_best=2), RunState()
+    for state.step, error in enumerate([30, 10, 20, 40, 50], 1):
+        state.validations.append(Validation(state.step, error, 0))
+        store.save(state, {"w": torch.tensor([float(state.step)])}, {})
+    assert sorted(tmp_path.iterdir()) == [store.path(step) for step in (2, 3, 5)]
+    assert store.latest() == state
+    assert store.weights([2, 3, 5])["w"].item() == pytest.approx(10 / 3)
+
+
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_frozen_weights_stay_as_they_were(prepared, mini, method):
+    freezing = ["freeze_layers=1", "freeze=['*decoder.layers.1.*']"]
+    after = trained(prepared("max_steps=2", "precision=bf16", *freezing, method=method))
+    before = load_file(mini / "model.safetensors")
+    changed = " ".join(
+        name for name in before if not torch.equal(before[name].float(), after[name])
+    )
+    assert "encoder.layers.1.fc1" in changed and "decoder.layers.0.fc1" in changed
+    for frozen in ("conv1", "encoder.embed_positions", "encoder.layers.0", "decoder.layers.1"):
+        assert frozen not in changed
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("freeze=[nothing]", "no weight matches"),
+        ("freeze=['*']", "no weight to train"),
+        ("freeze_layers=9", "only 2 layers"),
+        ("lora.targets=[fc1, query]", "no layer query"),
+        ("precision=fp16", "needs a GPU"),
+    ],
+)
+def test_settings_that_the_model_cannot_meet_are_named(prepared, override, message):
+    with pytest.raises(UserError, match=message):
+        trained(prepared(override))
+
+
+def test_activations_are_recomputed_only_where_memory_demands_it(prepared, monkeypatch):
+    chosen, accelerator = prepared(), start_accelerator(False)
+    model = Whisper().load_recogniser(chosen.source.folder, {})
+    make_trainable(model, chosen.train)
+    for free, seconds, recomputed in [(1e10, 60, False), (1e6, 30, True)]:
+        monkeypatch.setattr(budget, "free_bytes", lambda device, free=free: free)
+        assert budget.fit_memory(model, accelerator, chosen.train, "it") == seconds
+        assert model.activation_checkpointing == recomputed
+
+
+def test_a_long_run_on_a_cpu_suggests_a_smaller_model(capsys):
+    for seconds, on_cpu, suggested in [(9000, True, True), (9000, False, False), (60, True, False)]:
+        budget.announce_time(seconds, 10, on_cpu)
+        assert ("smaller --model" in capsys.readouterr().out) == suggested
+
+
+def test_only_stages_whose_inputs_changed_run_again_and_old_output_is_kept(prepared):
+    chosen = prepared("max_steps=1", "windows.mode=padded")
+    assert run_stages(chosen, *STAGES) == ["train", "decode", "score"]
+    assert run_stages(chosen, *STAGES) == []
+    assert run_stages(experiment(chosen.workdir, "beam_size=2"), *STAGES) == ["decode", "score"]
+
+    longer = experiment(chosen.workdir, "max_steps=2")
+    with pytest.raises(UserError, match=r"Stage 3 \(train\) ran with other settings"):
+        run_stages(longer, "decode")
+    assert run_stages(longer, "train") == ["train"]
+    assert saved_steps(longer) == [2] and not (longer.folder / "results.json").exists()
+    kept = {path.name for path in (chosen.folder / "previous/2").iterdir()}
+    assert kept >= {"model", "checkpoints", "decode", "results.json"}
