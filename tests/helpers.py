@@ -6,9 +6,12 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+from asrtune.config import AugmentConfig
 from asrtune.corpus.audio import decode, to_wave
 from asrtune.corpus.rows import Recording
 from asrtune.stages.options import configure
+from asrtune.training.plan import Planner
+from asrtune.training.schedule import Schedule
 
 ROOT = Path(__file__).resolve().parents[1]
 CORPUS = ROOT / "egs/demo/corpus"
@@ -57,6 +60,11 @@ def run_stages(chosen, *names):
             worked.append(name)
         chosen.remember(as_last_prepared=name in STAGES[:2])
     return worked
+
+
+def planner(examples, labeller, config, steps_per_epoch):
+    schedule = Schedule(steps_per_epoch, steps_per_epoch, 1, 0, "linear", AugmentConfig())
+    return Planner(examples, labeller, config, schedule)
 
 
 def run_sh(cwd, *options, root=ROOT, **environment):

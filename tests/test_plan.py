@@ -3,15 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrtune.config import TrainConfig
+from asrtune.config import AugmentConfig, TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import batches
 from asrtune.models import Whisper
 from asrtune.models.window import Masks
-from asrtune.training.plan import Example, Placement, Planner, WindowPlan
+from asrtune.training.plan import Example, Placement, WindowPlan
 from asrtune.training.render import draw_masks, render
 from asrtune.training.schedule import Schedule
-from helpers import TINY, experiment, run_stages
+from helpers import TINY, experiment, planner, run_stages
 
 shapes = st.tuples(st.floats(0.05, 30), st.integers(1, 442), st.sampled_from(["it", "cs"]))
 
@@ -34,7 +34,7 @@ def examples(shapes):
 def test_an_epoch_holds_every_clip_once_and_whole(labeller, shapes, packed, fineness, seed):
     corpus, steps = examples(shapes), max(1, round(fineness * len(shapes)))
     config = TrainConfig(seed=seed, windows={"packed_share": packed})
-    plan = Planner(corpus, labeller, config, steps).epoch(0)
+    plan = planner(corpus, labeller, config, steps).epoch(0)
     assert len(plan) == steps and all(plan)
     windows = [window for step in plan for window in step]
     assert sorted(c.example for w in windows for c in w.clips) == list(range(len(corpus)))
@@ -47,19 +47,19 @@ def test_an_epoch_holds_every_clip_once_and_whole(labeller, shapes, packed, fine
 
 
 def test_the_mix_has_every_kind_of_window_and_little_silence(labeller):
-    planner = Planner(examples([(3, 10, "it")] * 1000), labeller, TrainConfig(), 50)
-    windows = [window for step in planner.epoch(0) for window in step]
+    mixed = planner(examples([(3, 10, "it")] * 1000), labeller, TrainConfig(), 50)
+    windows = [window for step in mixed.epoch(0) for window in step]
     packs = [window for window in windows if window.seconds == 30]
     assert sum(len(pack.clips) for pack in packs) == 500
     assert 0.3 < np.mean([pack.timestamps for pack in packs]) < 0.7
     assert any(pack.cut_off for pack in packs) and any(len(pack.clips) == 1 for pack in packs)
     assert sum(window.seconds for window in windows) < 1.7 * 3000
-    assert planner.epoch(1) == planner.epoch(1) != planner.epoch(0)
+    assert mixed.epoch(1) == mixed.epoch(1) != mixed.epoch(0)
 
 
 def test_plain_padding_gives_each_clip_a_full_window(labeller):
     config = TrainConfig(windows={"mode": "padded"})
-    plan = Planner(examples([(3, 10, "it")] * 20), labeller, config, 4).epoch(0)
+    plan = planner(examples([(3, 10, "it")] * 20), labeller, config, 4).epoch(0)
     assert [[(w.seconds, len(w.clips)) for w in step] for step in plan] == [[(30, 1)] * 5] * 4
 
 
@@ -79,7 +79,7 @@ def test_rendered_audio_lies_where_its_times_say(tmp_path, corpus):
 
 def test_masks_fall_on_the_speech():
     plan = WindowPlan(30, [Placement(0, 1.0, 8.0)])
-    masks = draw_masks(plan, TrainConfig().augment, np.random.default_rng(0))
+    masks = draw_masks(plan, AugmentConfig(), np.random.default_rng(0))
     assert masks.times and all(0 <= start <= end <= 8 for start, end in masks.times)
     assert masks.bands and all(0 <= low <= high <= 1 for low, high in masks.bands)
 
@@ -108,3 +108,11 @@ def test_the_rate_rises_to_its_peak_and_then_follows_its_shape(shape, last):
     shares = [schedule.lr_share(step) for step in range(100)]
     assert shares[:11] == sorted(shares[:11]) and shares[10] == 1 and min(shares) > 0
     assert shares[-1] == pytest.approx(last, abs=0.01)
+
+
+def test_long_runs_are_augmented_and_short_ones_only_on_request():
+    def speeds(**settings):
+        return Schedule.for_corpus(TrainConfig(**settings), 900, 400).augment.speeds
+
+    assert speeds(epochs=3) == [1.0]
+    assert speeds(epochs=10) == speeds(epochs=3, augment={}) == [0.9, 1.0, 1.1]

@@ -10,10 +10,10 @@ from asrtune.models.whisper.recogniser import WhisperRecogniser
 from asrtune.training import budget, checkpoints
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.loop import Updater
-from asrtune.training.plan import Example, Planner
+from asrtune.training.plan import Example
 from asrtune.training.render import Steps
 from asrtune.training.weights import make_trainable
-from helpers import STAGES, experiment, read_json, run_stages
+from helpers import STAGES, experiment, planner, read_json, run_stages
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def first_step(chosen, micro_batch_seconds, checkpointing=False):
     make_trainable(model, chosen.train)
     model.activation_checkpointing = checkpointing
     examples = [Example(u, model.labeller.count_tokens(u.text)) for u in chosen.utterances("train")]
-    passes = Steps(Planner(examples, model.labeller, chosen.train, 1), model, micro_batch_seconds)[
+    passes = Steps(planner(examples, model.labeller, chosen.train, 1), model, micro_batch_seconds)[
         0
     ]
     gradients = {}
@@ -73,7 +73,7 @@ def test_activation_checkpointing_keeps_the_gradient_of_adapters_behind_frozen_l
 
 @pytest.mark.parametrize("method", ["lora", "full"])
 def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(prepared, monkeypatch, method):
-    settings = ["max_steps=8", "model_conf.dropout=0.1", "checkpoint_minutes=0"]
+    settings = ["max_steps=8", "model_conf.dropout=0.1", "augment={}", "checkpoint_minutes=0"]
     unbroken = trained(prepared(*settings, method=method, tag="unbroken"))
     chosen, save = prepared(*settings, method=method), torch.save
 
@@ -154,6 +154,7 @@ def test_frozen_weights_stay_as_they_were(prepared, mini, method):
         ("freeze=['*']", "no weight to train"),
         ("freeze_layers=9", "only 2 layers"),
         ("lora.targets=[fc1, query]", "no layer query"),
+        ("lora.targets=[proj_out]", "no layer proj_out"),
         ("precision=fp16", "needs a GPU"),
     ],
 )

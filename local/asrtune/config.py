@@ -40,7 +40,7 @@ class WindowConfig(Section):
     mode: Literal["mixed", "padded"] = "mixed"
     packed_share: Share = 0.5
     part_filled_share: Share = 1 / 3
-    timestamp_share: Share = 0.5
+    timestamp_share: Share = 0.3
 
 
 class AugmentConfig(Section):
@@ -71,7 +71,7 @@ class TrainConfig(Section):
     freeze_layers: NonNegativeInt = 0
     freeze: list[str] = []
     windows: WindowConfig = WindowConfig()
-    augment: AugmentConfig = AugmentConfig()
+    augment: AugmentConfig | None = None
     model_conf: dict[str, Any] = {}  # checked by the model's family
 
     validate_every_steps: PositiveInt | None = None

@@ -1,7 +1,6 @@
 """python3 -m asrtune.environment: notice a broken install before any work is done."""
 
 import hashlib
-import os
 import subprocess
 import sys
 import sysconfig
@@ -42,7 +41,8 @@ def _installed_state() -> str:
         path for path in [*site.glob("*"), *site.glob("*/*")] if path.name != "__pycache__"
     )
     listing = [(path, path.lstat().st_size, path.lstat().st_mtime_ns) for path in paths]
-    facts = [_TRIAL, os.environ.get("PYTHONPATH"), listing]
+    search_path = sorted(set(sys.path) - {str(Path(__file__).parents[1])})
+    facts = [_TRIAL, search_path, listing]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

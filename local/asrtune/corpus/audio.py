@@ -71,7 +71,7 @@ def to_wave(samples: Pcm) -> Wave:
 
 
 def _decode_stream(source: str | BinaryIO) -> Pcm:
-    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
+    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE, frame_size=SAMPLE_RATE)
     pcm = bytearray()
     try:
         # A playlist could otherwise send the decoder to the network.

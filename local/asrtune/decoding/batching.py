@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 Item = TypeVar("Item")
-_MARGIN_SECONDS = 1.0  # with no silence after the speech, decoders loop
+_MARGIN_SECONDS = 0.5  # with no silence after the speech, decoders loop
 
 
 def short_window(seconds: float, full_window: float) -> float:

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable
 
 from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.decoding.batching import short_window
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
@@ -29,7 +30,7 @@ from asrtune.training.validation import (
 from asrtune.training.weights import make_trainable
 
 _FORECAST_AFTER_STEPS = 4
-_DECODING_COST = 0.5  # of a window, as a share of what training on it costs
+_DECODING_COST = 0.4  # of a window, as a share of what training on it costs
 
 
 class TrainJob:
@@ -74,7 +75,7 @@ class TrainJob:
         )
         budget.check_disk(model, config, experiment.folder, schedule.validations)
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
-        planner = Planner(self._examples, model.labeller, config, schedule.steps_per_epoch)
+        planner = Planner(self._examples, model.labeller, config, schedule)
         steps = Steps(planner, model, micro_batch_seconds)
         forecast = self._forecaster(steps, model.labeller.window_seconds)
         loop = Loop(validator, config, schedule, self._checkpoints)
@@ -85,7 +86,9 @@ class TrainJob:
         experiment, schedule, timings = self._experiment, self._schedule, list[float]()
         test = [u for name in prepare.require(experiment) for u in experiment.utterances(name)]
         short = checks_use_short_windows(self._config)
-        check = sum(u.seconds + 1.5 if short else full_window for u in self._valid)
+        check = sum(
+            short_window(u.seconds, full_window) if short else full_window for u in self._valid
+        )
         decoded = (schedule.validations + 1) * check + 2 * full_window * len([*self._valid, *test])
 
         def on_step(step: int, seconds: float) -> None:

@@ -15,9 +15,11 @@ from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import short_window
 from asrtune.models.family import Labeller
+from asrtune.training.schedule import Schedule
 
 _PAUSE_SECONDS = (0.1, 0.6)
 _OPEN_PACKS = 8
+_BUCKETS_PER_STEP = 3  # few lengths run fast, but a step of single words alone is a noisy one
 _TIME_TOKENS = 2  # for each clip of a pack, at its start and its end
 _CUT_OFF_SHARE = 0.5  # of the well-filled packs that have timestamps
 
@@ -62,7 +64,7 @@ class Planner:
     examples: Sequence[Example]
     labeller: Labeller
     config: TrainConfig
-    steps_per_epoch: int
+    schedule: Schedule
 
     def epoch(self, number: int) -> list[Step]:
         """Every clip once, in `steps_per_epoch` steps. Depends on the seed and `number` alone."""
@@ -74,7 +76,7 @@ class Planner:
 
         packed = round(len(clips) * self.config.windows.packed_share)
         packs, alone = self._pack(clips[:packed], rng), clips[packed:]
-        while len(packs) + len(alone) < self.steps_per_epoch:
+        while len(packs) + len(alone) < self.schedule.steps_per_epoch:
             fullest = max(packs, key=lambda pack: len(pack.clips))
             alone.append(fullest.clips.pop()._replace(start=0.0))
         short = [WindowPlan(short_window(clip.seconds, full), [clip]) for clip in alone]
@@ -83,7 +85,7 @@ class Planner:
         return self._deal(buckets + [[self._close(pack, clips, rng)] for pack in packs], rng)
 
     def _shuffled_clips(self, rng: np.random.Generator) -> list[Placement]:
-        speeds = rng.choice(self.config.augment.speeds, len(self.examples)).tolist()
+        speeds = rng.choice(self.schedule.augment.speeds, len(self.examples)).tolist()
         clips = []
         for n in rng.permutation(len(self.examples)).tolist():
             utterance, tokens = self.examples[n]
@@ -130,8 +132,8 @@ class Planner:
         return window
 
     def _length_buckets(self, windows: list[WindowPlan]) -> list[list[WindowPlan]]:
-        """A bucket for each step, of like windows and about equal work, and none empty."""
-        count = min(self.steps_per_epoch, len(windows))
+        """Buckets of like windows and about equal work, none of them empty."""
+        count = min(_BUCKETS_PER_STEP * self.schedule.steps_per_epoch, len(windows))
         if not count:
             return []
         windows = sorted(windows, key=lambda window: window.seconds)
@@ -142,5 +144,5 @@ class Planner:
         return [windows[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
 
     def _deal(self, hands: list[list[WindowPlan]], rng: np.random.Generator) -> list[Step]:
-        count = self.steps_per_epoch
+        count = self.schedule.steps_per_epoch
         return [[w for hand in hands[n::count] for w in hand] for n in rng.permutation(count)]

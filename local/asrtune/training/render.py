@@ -23,13 +23,13 @@ class Steps(Dataset[list[Batch]]):
 
     def __getitem__(self, step: int) -> list[Batch]:
         planner = self._planner
-        epoch, position = divmod(step, planner.steps_per_epoch)
+        epoch, position = divmod(step, planner.schedule.steps_per_epoch)
         if epoch != self._epoch:
             self._epoch, self._plan = epoch, planner.epoch(epoch)
 
         def rendered(plan: WindowPlan) -> Window:
             rng = np.random.default_rng([planner.config.seed, epoch, 1 + plan.clips[0].example])
-            return render(plan, planner.examples, draw_masks(plan, planner.config.augment, rng))
+            return render(plan, planner.examples, draw_masks(plan, planner.schedule.augment, rng))
 
         cuts = batches(self._plan[position], lambda plan: plan.seconds, self._budget)
         return [self._collate([rendered(plan) for plan in cut]) for cut in cuts]

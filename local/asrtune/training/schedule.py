@@ -1,12 +1,14 @@
-"""The length of a run and its learning rates, scaled to the corpus."""
+"""A run's length, learning rates and augmentation, scaled to the corpus."""
 
 import math
 from dataclasses import dataclass
 
-from asrtune.config import TrainConfig
+from asrtune.config import AugmentConfig, TrainConfig
 
 _MIN_STEPS = 60  # fewer teach little, however small the corpus
 _MAX_EPOCHS = 20
+_AUGMENT_FROM_EPOCHS = 5  # a shorter run has little time to overfit, and only learns more slowly
+_NO_AUGMENTATION = AugmentConfig(speeds=[1.0], time_masks_per_second=0, band_masks=0)
 _MAX_STEPS_BETWEEN_VALIDATIONS = 200
 _MAX_VALIDATIONS = 20
 
@@ -18,6 +20,7 @@ class Schedule:
     validate_every: int
     warmup_steps: int
     shape: str
+    augment: AugmentConfig
 
     @classmethod
     def for_corpus(cls, config: TrainConfig, seconds: float, clips: int) -> "Schedule":
@@ -30,7 +33,10 @@ class Schedule:
         steps = min(filter(None, limits), default=min(epochs, _MAX_EPOCHS) * per_epoch)
         often = max(_MAX_STEPS_BETWEEN_VALIDATIONS, steps // _MAX_VALIDATIONS)
         every = config.validate_every_steps or min(per_epoch, often)
-        return cls(per_epoch, steps, every, round(config.warmup_share * steps), config.schedule)
+        repetitive = steps >= _AUGMENT_FROM_EPOCHS * per_epoch
+        augment = config.augment or (AugmentConfig() if repetitive else _NO_AUGMENTATION)
+        warmup = round(config.warmup_share * steps)
+        return cls(per_epoch, steps, every, warmup, config.schedule, augment)
 
     @property
     def validations(self) -> int:

@@ -12,6 +12,8 @@ from asrtune.scoring.counts import Score, score
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.weights import set_weights
 
+_AVERAGE_WITHIN = 1.15  # of the best error rate: a clearly worse checkpoint would spoil the average
+
 
 def fixed_sample(utterances: Sequence[Utterance], size: int) -> list[Utterance]:
     """The same for every seed and setting, so that experiments can be compared."""
@@ -58,10 +60,11 @@ def choose(
     """
     model, short = validator.transcriber.model, checks_use_short_windows(config)
     candidates = [([v.step], v) for v in state.best(config.keep_best)]
-    if len(candidates) > 1:
-        steps = sorted(validation.step for _, validation in candidates)
+    limit = _AVERAGE_WITHIN * candidates[0][1].error_rate
+    steps = sorted(v.step for _, v in candidates if v.error_rate <= limit)
+    if len(steps) > 1:
         set_weights(model, checkpoints.weights(steps))
-        candidates.append((steps, as_validation(steps[-1], validator.run(short))))
+        candidates.insert(0, (steps, as_validation(steps[-1], validator.run(short))))
     tried = []
     for steps, checked in sorted(candidates, key=lambda candidate: candidate[1].rank):
         set_weights(model, checkpoints.weights(steps))

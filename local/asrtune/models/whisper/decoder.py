@@ -46,7 +46,9 @@ class CachedDecoder:
             x = x + heard.view(x.shape)
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
         self._past = past
-        scores: Tensor = self._output(self._decoder.layer_norm(x[:, -1])).float().log_softmax(-1)
+        # For a few rows, a CPU multiplies four times as fast with the vocabulary on the left.
+        logits: Tensor = self._output.weight @ self._decoder.layer_norm(x[:, -1]).T
+        scores = logits.T.float().log_softmax(-1)
         scores[:, self._never if seen else self._never + self._not_first] = -torch.inf
         return scores
 
