@@ -7,7 +7,6 @@ from asrtune.config import AugmentConfig, TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import batches
 from asrtune.models import Whisper
-from asrtune.models.window import Masks
 from asrtune.training.plan import Example, Placement, WindowPlan
 from asrtune.training.render import draw_masks, render
 from asrtune.training.schedule import Schedule
@@ -41,6 +40,7 @@ def test_an_epoch_holds_every_clip_once_and_whole(labeller, shapes, packed, fine
     for window in windows:
         times = [time for clip in window.clips for time in (clip.start, clip.end)]
         assert times == sorted(times) and times[-1] <= window.seconds <= 30
+        assert not window.abridged or times[-1] + 1 < window.seconds < 30
         assert len({corpus[clip.example].utterance.lang for clip in window.clips}) == 1
         stamps = 2 * len(window.clips) + bool(window.cut_off) if window.timestamps else 1
         assert 4 + stamps + sum(corpus[clip.example].tokens for clip in window.clips) <= 448
@@ -49,10 +49,12 @@ def test_an_epoch_holds_every_clip_once_and_whole(labeller, shapes, packed, fine
 def test_the_mix_has_every_kind_of_window_and_little_silence(labeller):
     mixed = planner(examples([(3, 10, "it")] * 1000), labeller, TrainConfig(), 50)
     windows = [window for step in mixed.epoch(0) for window in step]
-    packs = [window for window in windows if window.seconds == 30]
-    assert sum(len(pack.clips) for pack in packs) == 500
-    assert 0.3 < np.mean([pack.timestamps for pack in packs]) < 0.7
-    assert any(pack.cut_off for pack in packs) and any(len(pack.clips) == 1 for pack in packs)
+    packs = [window for window in windows if len(window.clips) > 1]
+    assert 340 < sum(len(pack.clips) for pack in packs) <= 350
+    assert 0.1 < np.mean([pack.timestamps for pack in packs]) < 0.5
+    assert any(pack.cut_off for pack in packs)
+    kinds = {(w.seconds == 30, w.abridged, len(w.clips) > 1) for w in windows}
+    assert kinds >= {(True, False, True), (False, True, True), (False, True, False), (False,) * 3}
     assert sum(window.seconds for window in windows) < 1.7 * 3000
     assert mixed.epoch(1) == mixed.epoch(1) != mixed.epoch(0)
 
@@ -68,8 +70,8 @@ def test_rendered_audio_lies_where_its_times_say(tmp_path, corpus):
     run_stages(chosen, "prepare")
     a, b = chosen.utterances("train")[:2]
     clips = [Placement(0, 1.0, a.seconds), Placement(1, 0.9, b.seconds / 0.9, 10.0)]
-    plan = WindowPlan(30, clips, True, Placement(0, 1.0, a.seconds, 29.5))
-    window = render(plan, [Example(a, 1), Example(b, 1)], Masks())
+    plan = WindowPlan(30, clips, timestamps=True, cut_off=Placement(0, 1.0, a.seconds, 29.5))
+    window = render(plan, [Example(a, 1), Example(b, 1)])
     np.testing.assert_array_equal(window.audio[: len(a.load())], a.load())
     np.testing.assert_array_equal(window.audio[-8000:], a.load()[:8000])
     sounding = np.flatnonzero(window.audio[8 * 16000 : 29 * 16000]) / 16000 + 8

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from transformers import AutoTokenizer, WhisperFeatureExtractor, pipeline
 
 from asrtune.config import LoraConfig
@@ -8,6 +10,7 @@ from asrtune.errors import UserError
 from asrtune.models import Whisper
 from asrtune.models.lora import add_adapters
 from asrtune.models.source import ModelSource
+from asrtune.models.whisper.silence import abridge
 from asrtune.models.window import Masks, Segment, Window
 from asrtune.scoring.counts import score
 from helpers import DEMO, SENTENCES, TINY, speech
@@ -128,6 +131,26 @@ def test_a_windows_loss_depends_on_its_masks_and_not_on_its_batch(model):
         assert model(model.collate([window(SENTENCES[0], 5, masks=masks)]).inputs) > alone[0]
 
 
+@given(st.integers(2, 30), st.floats(0, 0.999))
+def test_an_abridged_window_accounts_for_every_frame_of_a_full_one(seconds, phase):
+    positions, bias = abridge(50 * seconds, 1500, [phase])
+    assert positions[0, : 50 * seconds - 50].tolist() == list(range(50 * seconds - 50))
+    assert (positions.diff() > 0).all() and positions[0, -1] == 1499
+    assert bias.exp().sum().item() == pytest.approx(1500)
+
+
+@torch.no_grad()
+def test_an_abridged_window_is_heard_much_as_the_full_one_is(model):
+    def losses(seconds, **options):
+        batches = (model.collate([window(name, seconds, **options)]) for name in SENTENCES[:8])
+        return torch.stack([model(batch.inputs) for batch in batches])
+
+    full = losses(30)
+    assert (losses(6, silence_phase=0.5) - full).abs().sum() < (losses(6) - full).abs().sum() / 2
+    audio = [padded(SENTENCES[0])]
+    assert model.transcribe(audio, "it", 1, abridged=True) == model.transcribe(audio, "it", 1)
+
+
 @torch.no_grad()
 @pytest.mark.parametrize("beam_size", [1, 3])
 def test_search_gives_the_text_of_stock_generate(model, tiny, beam_size):
@@ -142,10 +165,11 @@ def test_search_gives_the_text_of_stock_generate(model, tiny, beam_size):
 
 @torch.no_grad()
 @pytest.mark.parametrize("beam_size", [1, 2])
-def test_a_transcript_does_not_depend_on_its_batch(model, beam_size):
+@pytest.mark.parametrize("abridged", [False, True])
+def test_a_transcript_does_not_depend_on_its_batch(model, beam_size, abridged):
     audio = [padded(name, seconds) for name, seconds in zip(SENTENCES, [12, 8, 10], strict=False)]
-    alone = [model.transcribe([clip], "it", beam_size)[0] for clip in audio]
-    assert model.transcribe(audio, "it", beam_size) == alone
+    alone = [model.transcribe([clip], "it", beam_size, abridged)[0] for clip in audio]
+    assert model.transcribe(audio, "it", beam_size, abridged) == alone
 
 
 @torch.no_grad()

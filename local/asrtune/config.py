@@ -38,7 +38,8 @@ class LoraConfig(Section):
 
 class WindowConfig(Section):
     mode: Literal["mixed", "padded"] = "mixed"
-    packed_share: Share = 0.5
+    packed_share: Share = 0.35
+    abridged_share: Share = 0.75
     part_filled_share: Share = 1 / 3
     timestamp_share: Share = 0.3
 

@@ -1,16 +1,10 @@
-"""Window lengths, and batches under a budget. Training uses the same rules as decoding."""
+"""Batches under a budget, for training and for decoding."""
 
 import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 Item = TypeVar("Item")
-_MARGIN_SECONDS = 0.5  # with no silence after the speech, decoders loop
-
-
-def short_window(seconds: float, full_window: float) -> float:
-    """A whole number of seconds, so that many clips share a length."""
-    return min(float(math.ceil(seconds + _MARGIN_SECONDS)), full_window)
 
 
 def batches(

@@ -10,9 +10,10 @@ from accelerate import Accelerator
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import Utterance
-from asrtune.decoding.batching import batches, short_window
+from asrtune.decoding.batching import batches
 from asrtune.decoding.device import out_of_memory_remedy
 from asrtune.models.recogniser import Recogniser
+from asrtune.models.window import Fit, window_seconds
 from asrtune.progress import Meter
 
 _BATCH_SECONDS = {"cpu": 120.0, "cuda": 480.0}
@@ -24,14 +25,14 @@ class Transcriber:
     accelerator: Accelerator
     config: DecodeConfig
 
-    def __call__(self, utterances: Sequence[Utterance], short: bool, label: str) -> dict[str, str]:
-        """Text by id, with short windows or with the full one that stock runtimes use."""
+    def __call__(self, utterances: Sequence[Utterance], fit: Fit, label: str) -> dict[str, str]:
+        """Text by id. A clip longer than the model's window is decoded whole, whatever `fit` is."""
         full = self.model.labeller.window_seconds
         beam_size = self.config.beam_size
         budget = self.config.batch_seconds or _BATCH_SECONDS[self.accelerator.device.type]
 
         def window(utterance: Utterance) -> float:
-            return short_window(utterance.seconds, full) if short else full
+            return window_seconds(utterance.seconds, fit, full)
 
         texts, meter = {}, Meter(label, len(utterances))
         self.model.eval()
@@ -48,7 +49,7 @@ class Transcriber:
                 fitting.sort(key=lambda u: -u.seconds)  # texts of one length end together
                 for batch in batches(fitting, window, budget):
                     audio = [_padded(u.load(), window(u)) for u in batch]
-                    found = self.model.transcribe(audio, lang, beam_size)
+                    found = self.model.transcribe(audio, lang, beam_size, fit == "abridged")
                     texts.update(zip((u.id for u in batch), found, strict=True))
                     meter.advance(len(batch))
         return texts

@@ -23,9 +23,7 @@ def add_adapters(network: nn.Module, config: LoraConfig) -> Callable[[], object]
     for target in config.targets:  # peft is content when any one of them matches
         if not any(f".{name}".endswith(f".{target}") for name in linear):
             choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
-            raise UserError(
-                f"lora.targets: no layer {target} can be adapted. These can: {choices}."
-            )
+            raise UserError(f"lora.targets: no layer {target} to adapt. There are: {choices}.")
     settings = peft.LoraConfig(
         r=config.rank,
         lora_alpha=config.alpha,

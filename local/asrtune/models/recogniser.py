@@ -31,7 +31,9 @@ class Recogniser(nn.Module, ABC):
         """The sum of the losses, never their mean, so that a step can be cut in any way."""
 
     @abstractmethod
-    def transcribe(self, windows: Sequence[Wave], lang: str, beam_size: int) -> list[str]:
+    def transcribe(
+        self, windows: Sequence[Wave], lang: str, beam_size: int, abridged: bool = False
+    ) -> list[str]:
         """Each window is heard at its own length, so its text does not depend on the others."""
 
     @abstractmethod

@@ -1,8 +1,21 @@
-"""One stretch of audio as a model hears it in training, with what it should write."""
+"""One stretch of audio as a model hears it, with what it should write."""
 
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
 from asrtune.corpus.audio import Wave
+
+# full:     padded to the length that the model was made for, as in stock runtimes
+# short:    cut off soon after the speech, which a model must learn to hear
+# abridged: nearly as short, but its last second stands for all the padding of a full window
+Fit = Literal["full", "short", "abridged"]
+ABRIDGED_SILENCE_SECONDS = 1
+_MARGIN_SECONDS = {"short": 0.5, "abridged": 0.1 + ABRIDGED_SILENCE_SECONDS, "full": math.inf}
+
+
+def window_seconds(speech_seconds: float, fit: Fit, full_seconds: float) -> float:
+    """Whole seconds, so that many clips share a length. With no silence at all, decoders loop."""
+    return math.ceil(min(speech_seconds + _MARGIN_SECONDS[fit], full_seconds))
 
 
 class Segment(NamedTuple):
@@ -25,3 +38,4 @@ class Window(NamedTuple):
     timestamps: bool = False
     cut_off_at: float | None = None  # where speech begins that runs past the window's end
     masks: Masks = Masks()
+    silence_phase: float | None = None  # set in an abridged window: which padding is sampled

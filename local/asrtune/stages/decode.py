@@ -8,6 +8,7 @@ from asrtune.corpus.datadir import Utterance, content_digest
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.files import read_record, remove, write_record
 from asrtune.models import family_of
+from asrtune.models.window import Fit
 from asrtune.stages import prepare, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
@@ -76,8 +77,8 @@ def work(experiment: Experiment, job: int) -> None:
                     transcriber = Transcriber(
                         model.to(accelerator.device), accelerator, experiment.decode
                     )
-                short = system == "tuned_short"
-                write_values(_shard(text, job), transcriber(mine, short, f"{system}, {name}"))
+                fit: Fit = "short" if system == "tuned_short" else "full"
+                write_values(_shard(text, job), transcriber(mine, fit, f"{system}, {name}"))
 
     decode_with(experiment.source.folder, SYSTEMS[:1])
     decode_with(experiment.folder / "model", SYSTEMS[1:])

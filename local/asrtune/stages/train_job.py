@@ -4,11 +4,11 @@ import gc
 from collections.abc import Callable
 
 from asrtune.corpus.kaldi import read_values, write_values
-from asrtune.decoding.batching import short_window
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
 from asrtune.models import family_of
+from asrtune.models.window import window_seconds
 from asrtune.progress import note
 from asrtune.scoring.counts import Score
 from asrtune.stages import prepare
@@ -23,7 +23,7 @@ from asrtune.training.schedule import Schedule
 from asrtune.training.validation import (
     Choice,
     Validator,
-    checks_use_short_windows,
+    checking_fit,
     choose,
     fixed_sample,
 )
@@ -85,19 +85,15 @@ class TrainJob:
         """Announces the time to expect, from the pace of the first steps."""
         experiment, schedule, timings = self._experiment, self._schedule, list[float]()
         test = [u for name in prepare.require(experiment) for u in experiment.utterances(name)]
-        short = checks_use_short_windows(self._config)
-        check = sum(
-            short_window(u.seconds, full_window) if short else full_window for u in self._valid
-        )
+        fit = checking_fit(self._config)
+        check = sum(window_seconds(u.seconds, fit, full_window) for u in self._valid)
         decoded = (schedule.validations + 1) * check + 2 * full_window * len([*self._valid, *test])
 
         def on_step(step: int, seconds: float) -> None:
             timings.append(seconds)
             if len(timings) == _FORECAST_AFTER_STEPS:  # the first also pays for warming up
-                pace = sum(timings[1:]) / steps.window_seconds(
-                    range(step + 2 - len(timings), step + 1)
-                )
-                epoch = steps.window_seconds(range(schedule.steps_per_epoch))
+                pace = sum(timings[1:]) / steps.seconds_in(range(step + 2 - len(timings), step + 1))
+                epoch = steps.seconds_in(range(schedule.steps_per_epoch))
                 left = (schedule.steps - step - 1) / schedule.steps_per_epoch * epoch
                 budget.announce_time(
                     pace * left, pace * decoded * _DECODING_COST, not experiment.ngpu
@@ -110,7 +106,7 @@ class TrainJob:
         cache = base_transcripts(experiment, self._valid, beam_size=1)
         if not cache.exists():
             write_values(
-                cache, validator.transcriber(self._valid, False, "validating the base model")
+                cache, validator.transcriber(self._valid, "full", "validating the base model")
             )
         base = validator.judge(read_values(cache))
 
@@ -129,7 +125,7 @@ class TrainJob:
         self._report(state, choice, base)
 
     def _report(self, state: RunState, choice: Choice, base: Score) -> None:
-        tuned, short = choice.confirmed, checks_use_short_windows(self._config)
+        tuned = choice.confirmed
         improved = tuned.error_rate < base.error_rate
         summary = {
             "epochs_run": round(state.step / self._schedule.steps_per_epoch, 3),
@@ -141,7 +137,6 @@ class TrainJob:
             "chosen_steps": choice.steps,
             "valid": {"base": base.as_dict(), "tuned": tuned.as_dict()},
             "improved": improved,
-            "short_windows_as_good": short and choice.checked.error_rate <= tuned.error_rate,
         }
         write_record(self._experiment.folder / "train.json", summary)
         steps = ", ".join(map(str, choice.steps))

@@ -21,7 +21,7 @@ from asrtune.progress import Meter, note
 from asrtune.training.checkpoints import Checkpoints, RunState
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
-from asrtune.training.validation import Validator, as_validation, checks_use_short_windows
+from asrtune.training.validation import Validator, as_validation, checking_fit
 from asrtune.training.weights import changing_weights, set_weights
 
 _MAX_BAD_STEPS = 5  # in a row
@@ -171,15 +171,15 @@ class Loop:
             )
 
     def _validate(self, board: SummaryWriter) -> None:
-        state, short = self._state, checks_use_short_windows(self._config)
-        result = self._validator.run(short)
+        state = self._state
+        result = self._validator.run(checking_fit(self._config))
         state.validations.append(as_validation(state.step, result))
         for metric in ("wer", "cer"):
             board.add_scalar(f"valid/{metric}", result.total.rate(metric), state.step)
         epoch = state.step / self._schedule.steps_per_epoch
         note(
             f"Epoch {epoch:.3g}, step {state.step}: validation {result.metric.upper()} "
-            f"{result.error_rate:.1f}{' with short windows' if short else ''}"
+            f"{result.error_rate:.1f}"
         )
         patience = self._config.patience
         if patience and state.validations_without_gain >= patience and not state.finished:

@@ -3,6 +3,7 @@
 Padding each clip to the full window spends most of the encoder's work on silence. So each epoch,
 some clips get a window just longer than themselves and the others are packed into full ones.
 Short windows alone would make a model that fails in stock runtimes, which all use the full one.
+Packs teach it speech all through that window, and abridged windows teach it the padding.
 """
 
 from collections.abc import Sequence
@@ -13,8 +14,8 @@ import numpy as np
 
 from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
-from asrtune.decoding.batching import short_window
 from asrtune.models.family import Labeller
+from asrtune.models.window import Fit, window_seconds
 from asrtune.training.schedule import Schedule
 
 _PAUSE_SECONDS = (0.1, 0.6)
@@ -44,6 +45,7 @@ class Placement(NamedTuple):
 class WindowPlan:
     seconds: float
     clips: list[Placement]
+    abridged: bool = False
     timestamps: bool = False
     cut_off: Placement | None = None  # runs past the end: heard in part, and not transcribed
 
@@ -79,10 +81,19 @@ class Planner:
         while len(packs) + len(alone) < self.schedule.steps_per_epoch:
             fullest = max(packs, key=lambda pack: len(pack.clips))
             alone.append(fullest.clips.pop()._replace(start=0.0))
-        short = [WindowPlan(short_window(clip.seconds, full), [clip]) for clip in alone]
+        abridged = rng.random(len(alone)) < self.config.windows.abridged_share
+        short = [
+            self._window([c], "abridged" if a else "short")
+            for c, a in zip(alone, abridged, strict=True)
+        ]
         buckets = self._length_buckets(short)
         rng.shuffle(buckets)
         return self._deal(buckets + [[self._close(pack, clips, rng)] for pack in packs], rng)
+
+    def _window(self, clips: list[Placement], fit: Fit) -> WindowPlan:
+        full = self.labeller.window_seconds
+        seconds = window_seconds(clips[-1].end, fit, full)
+        return WindowPlan(seconds, clips, abridged=fit == "abridged" and seconds < full)
 
     def _shuffled_clips(self, rng: np.random.Generator) -> list[Placement]:
         speeds = rng.choice(self.schedule.augment.speeds, len(self.examples)).tolist()
@@ -123,11 +134,12 @@ class Planner:
         """Some timed windows end in the middle of a clip, as those of a long recording do."""
         full = self.labeller.window_seconds
         timestamps = rng.random() < self.config.windows.timestamp_share
-        window = WindowPlan(full, pack.clips, timestamps)
+        window = self._window(pack.clips, "abridged" if pack.limit_seconds < full else "full")
+        window.timestamps = timestamps
         if timestamps and pack.tokens < self.labeller.max_tokens and rng.random() < _CUT_OFF_SHARE:
             start = pack.clips[-1].end + rng.uniform(*_PAUSE_SECONDS)
             extra = clips[int(rng.integers(len(clips)))]._replace(start=start)
-            if start < full < extra.end:
+            if start < full < extra.end and window.seconds == full:
                 window.cut_off = extra
         return window
 
@@ -136,7 +148,7 @@ class Planner:
         count = min(_BUCKETS_PER_STEP * self.schedule.steps_per_epoch, len(windows))
         if not count:
             return []
-        windows = sorted(windows, key=lambda window: window.seconds)
+        windows = sorted(windows, key=lambda window: (window.seconds, window.abridged))
         work = np.cumsum([window.seconds for window in windows])
         rank = np.arange(count)
         even = np.searchsorted(work, work[-1] * rank / count, side="right")

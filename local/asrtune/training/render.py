@@ -29,17 +29,20 @@ class Steps(Dataset[list[Batch]]):
 
         def rendered(plan: WindowPlan) -> Window:
             rng = np.random.default_rng([planner.config.seed, epoch, 1 + plan.clips[0].example])
-            return render(plan, planner.examples, draw_masks(plan, planner.schedule.augment, rng))
+            return render(plan, planner.examples)._replace(
+                masks=draw_masks(plan, planner.schedule.augment, rng),
+                silence_phase=rng.random() if plan.abridged else None,
+            )
 
         cuts = batches(self._plan[position], lambda plan: plan.seconds, self._budget)
         return [self._collate([rendered(plan) for plan in cut]) for cut in cuts]
 
-    def window_seconds(self, steps: range) -> float:
+    def seconds_in(self, steps: range) -> float:
         """The length of the windows in some steps of an epoch, silence included."""
         return sum(plan.seconds for n in steps for plan in self._plan[n % len(self._plan)])
 
 
-def render(plan: WindowPlan, examples: Sequence[Example], masks: Masks) -> Window:
+def render(plan: WindowPlan, examples: Sequence[Example]) -> Window:
     audio = np.zeros(round(plan.seconds * SAMPLE_RATE), np.float32)
     for clip in [*plan.clips, *filter(None, [plan.cut_off])]:
         room = audio[round(clip.start * SAMPLE_RATE) :]
@@ -50,7 +53,7 @@ def render(plan: WindowPlan, examples: Sequence[Example], masks: Masks) -> Windo
         Segment(u.text, c.start, c.end) for u, c in zip(utterances, plan.clips, strict=True)
     )
     cut_off_at = plan.cut_off.start if plan.cut_off else None
-    return Window(audio, tuple(segments), utterances[0].lang, plan.timestamps, cut_off_at, masks)
+    return Window(audio, tuple(segments), utterances[0].lang, plan.timestamps, cut_off_at)
 
 
 def draw_masks(plan: WindowPlan, config: AugmentConfig, rng: np.random.Generator) -> Masks:

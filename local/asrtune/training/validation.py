@@ -8,6 +8,7 @@ from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import digest
+from asrtune.models.window import Fit
 from asrtune.scoring.counts import Score, score
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.weights import set_weights
@@ -20,8 +21,9 @@ def fixed_sample(utterances: Sequence[Utterance], size: int) -> list[Utterance]:
     return sorted(utterances, key=lambda u: digest(u.id))[:size]
 
 
-def checks_use_short_windows(config: TrainConfig) -> bool:
-    return config.windows.mode == "mixed" and config.windows.packed_share < 1
+def checking_fit(config: TrainConfig) -> Fit:
+    """Checks along the way are cheap ones, except in the plainly padded control."""
+    return "abridged" if config.windows.mode == "mixed" else "full"
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class Validator:
     transcriber: Transcriber
     utterances: Sequence[Utterance]
 
-    def run(self, short: bool) -> Score:
-        return self.judge(self.transcriber(self.utterances, short, "validating"))
+    def run(self, fit: Fit) -> Score:
+        return self.judge(self.transcriber(self.utterances, fit, "validating"))
 
     def judge(self, texts: Mapping[str, str]) -> Score:
         return score({u.id: u.text for u in self.utterances}, texts, self.utterances[0].lang)
@@ -42,7 +44,6 @@ def as_validation(step: int, result: Score) -> Validation:
 
 class Choice(NamedTuple):
     steps: list[int]  # of the checkpoints that are averaged, or of the one
-    checked: Validation  # with the window that training was checked in
     confirmed: Score  # with the full window
 
 
@@ -58,17 +59,17 @@ def choose(
     The best checkpoints and their average are ranked by the cheap check. The first that also beats
     the base model with the full window is taken, or else the one that comes nearest.
     """
-    model, short = validator.transcriber.model, checks_use_short_windows(config)
+    model, fit = validator.transcriber.model, checking_fit(config)
     candidates = [([v.step], v) for v in state.best(config.keep_best)]
     limit = _AVERAGE_WITHIN * candidates[0][1].error_rate
     steps = sorted(v.step for _, v in candidates if v.error_rate <= limit)
     if len(steps) > 1:
         set_weights(model, checkpoints.weights(steps))
-        candidates.insert(0, (steps, as_validation(steps[-1], validator.run(short))))
+        candidates.insert(0, (steps, as_validation(steps[-1], validator.run(fit))))
     tried = []
-    for steps, checked in sorted(candidates, key=lambda candidate: candidate[1].rank):
+    for steps, _ in sorted(candidates, key=lambda candidate: candidate[1].rank):
         set_weights(model, checkpoints.weights(steps))
-        tried.append(Choice(steps, checked, validator.run(short=False)))
+        tried.append(Choice(steps, validator.run("full")))
         if tried[-1].confirmed.error_rate < base.error_rate:
             return tried[-1]
     nearest = min(tried, key=lambda choice: choice.confirmed.error_rate)

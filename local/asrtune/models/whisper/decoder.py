@@ -12,17 +12,16 @@ from torch.nn.utils.rnn import pad_sequence
 class CachedDecoder:
     """Runs the stock model's own layers, for `search`."""
 
-    def __init__(self, network: Any, encoded: Sequence[Tensor]) -> None:
-        """`encoded` holds the encoder's output (frames, width) for each clip."""
+    def __init__(self, network: Any, encoded: Sequence[Tensor], biases: Sequence[Tensor]) -> None:
+        """For each clip, the encoder's output (frames, width) and a bias on attending to it."""
         self._decoder, self._output = network.model.decoder, network.proj_out
         self._heads = network.config.decoder_attention_heads
         self._never = network.generation_config.suppress_tokens or []
         self._not_first = network.generation_config.begin_suppress_tokens or []
         audio = pad_sequence(list(encoded), batch_first=True)
         self._device = audio.device
-        lengths = torch.tensor([len(frames) for frames in encoded], device=self._device)
-        heard = torch.arange(audio.shape[1], device=self._device) < lengths[:, None]
-        self._heard = heard[:, None, None]
+        bias = pad_sequence(list(biases), batch_first=True, padding_value=-torch.inf)
+        self._bias = bias[:, None, None]
         self._audio = [self._project(layer.encoder_attn, audio) for layer in self._decoder.layers]
         self._past: list[tuple[Tensor, Tensor]] = []
 
@@ -39,10 +38,8 @@ class CachedDecoder:
                 values = torch.cat([self._past[n][1], values], dim=2)
             past.append((keys, values))
             x = x + self._attend(layer.self_attn, normed, keys, values, is_causal=not seen)
-            by_clip = layer.encoder_attn_layer_norm(x).view(len(self._heard), -1, x.shape[2])
-            heard = self._attend(
-                layer.encoder_attn, by_clip, *self._audio[n], attn_mask=self._heard
-            )
+            by_clip = layer.encoder_attn_layer_norm(x).view(len(self._bias), -1, x.shape[2])
+            heard = self._attend(layer.encoder_attn, by_clip, *self._audio[n], attn_mask=self._bias)
             x = x + heard.view(x.shape)
             x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
         self._past = past
@@ -55,8 +52,8 @@ class CachedDecoder:
     def keep(self, rows: list[int], clips: list[int]) -> None:
         if rows != list(range(len(self._past[0][0]))):
             self._past = self._select(self._past, rows)
-        if len(clips) < len(self._heard):
-            self._audio, self._heard = self._select(self._audio, clips), self._heard[clips]
+        if len(clips) < len(self._bias):
+            self._audio, self._bias = self._select(self._audio, clips), self._bias[clips]
 
     def _select(
         self, cache: list[tuple[Tensor, Tensor]], rows: list[int]

@@ -1,12 +1,13 @@
 """Whisper on windows of any length up to 30 s."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, gelu
 from torch.nn.utils.rnn import pad_sequence
@@ -19,7 +20,8 @@ from asrtune.models.search import search
 from asrtune.models.whisper import Settings, checkpoint
 from asrtune.models.whisper.decoder import CachedDecoder
 from asrtune.models.whisper.features import LogMel
-from asrtune.models.whisper.labels import WhisperLabeller
+from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
+from asrtune.models.whisper.silence import Layout, abridge
 from asrtune.models.window import Window
 
 _TINY_WIDTH = 384
@@ -32,6 +34,7 @@ class _Group(NamedTuple):
     masked_frames: Tensor  # (windows, 1, frames)
     masked_bins: Tensor  # (windows, bins, 1)
     tokens: Tensor  # (windows, positions)
+    layout: Layout | None  # if they are abridged
 
 
 class _Inputs(NamedTuple):
@@ -54,7 +57,7 @@ class WhisperRecogniser(Recogniser):
 
     def collate(self, windows: Sequence[Window]) -> Batch:
         groups, positions, targets, offset = [], [], [], 0
-        for members in _by_length([window.audio for window in windows]):
+        for members in _alike((len(w.audio), w.silence_phase is None) for w in windows):
             labels = [self.labeller.labels(windows[n]) for n in members]
             fed = [torch.tensor(label.tokens[:-1]) for label in labels]
             tokens = pad_sequence(fed, batch_first=True, padding_value=self.labeller.end)
@@ -73,29 +76,40 @@ class WhisperRecogniser(Recogniser):
         states = []
         for group, flat in zip(inputs.groups, embedded, strict=True):
             masked = group.masked_frames | group.masked_bins
-            encoded = self.encode(self.log_mel(group.audio).masked_fill(masked, 0))
+            encoded = self.encode(self.log_mel(group.audio).masked_fill(masked, 0), group.layout)
+            bias = group.layout.bias if group.layout else None
             x = flat.view(*group.tokens.shape, -1)
-            x = self._run(decoder, x + decoder.embed_positions.weight[: x.shape[1]], encoded)
+            x = self._run(
+                decoder, x + decoder.embed_positions.weight[: x.shape[1]], None, encoded, bias
+            )
             states.append(x.flatten(0, 1))
         logits = self.network.proj_out(torch.cat(states)[inputs.positions])
         return cross_entropy(logits.float(), inputs.targets, reduction="sum")
 
-    def encode(self, features: Tensor) -> Tensor:
+    def encode(self, features: Tensor, layout: Layout | None = None) -> Tensor:
         """The stock encoder, less its demand for exactly 3,000 frames."""
         encoder = self.network.model.encoder
         x = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2).contiguous()
-        return self._run(encoder, x + encoder.embed_positions.weight[: x.shape[1]])
+        positions, bias = layout or (slice(x.shape[1]), None)
+        return self._run(encoder, x + encoder.embed_positions.weight[positions], bias)
 
-    def transcribe(self, windows: Sequence[Wave], lang: str, beam_size: int) -> list[str]:
+    def transcribe(
+        self, windows: Sequence[Wave], lang: str, beam_size: int, abridged: bool = False
+    ) -> list[str]:
         encoded: dict[int, Tensor] = {}
-        for members in _by_length(windows):
+        biases: dict[int, Tensor] = {}
+        for members in _alike(map(len, windows)):
             audio = np.stack([windows[n] for n in members])
-            encoded.update(zip(members, self.encode(self._features(audio)), strict=True))
+            layout = self._layout(audio.shape[1], [0.5]) if abridged else None
+            layout = send_to_device(layout, self.network.device)
+            for n, output in zip(members, self.encode(self._features(audio), layout), strict=True):
+                encoded[n] = output
+                biases[n] = layout.bias.flatten() if layout else output.new_zeros(len(output))
         frames = [encoded[n] for n in range(len(windows))]
         prefix = self.labeller.prefix(lang)
         room = self.network.config.max_target_positions - len(prefix)
         limits = [min(room, len(clip)) for clip in frames]  # only a loop outruns the frames
-        decoder = CachedDecoder(self.network, frames)
+        decoder = CachedDecoder(self.network, frames, [biases[n] for n in range(len(windows))])
         found = search(decoder, prefix, self.labeller.end, limits, beam_size)
         return [self.labeller.text(tokens) for tokens in found]
 
@@ -136,27 +150,33 @@ class WhisperRecogniser(Recogniser):
                 frames[n, 0, round(start * SAMPLE_RATE / hop) : round(end * SAMPLE_RATE / hop)] = 1
             for low, high in window.masks.bands:
                 bands[n, round(low * bins) : round(high * bins)] = 1
-        return _Group(audio, frames, bands, tokens)
+        phases = [w.silence_phase for w in windows if w.silence_phase is not None]
+        layout = self._layout(audio.shape[1], phases) if phases else None
+        return _Group(audio, frames, bands, tokens, layout)
+
+    def _layout(self, samples: int, phases: Sequence[float]) -> Layout:
+        frames = round(samples / SAMPLE_RATE / FRAME_SECONDS)
+        return abridge(frames, self.network.config.max_source_positions, phases)
 
     def _features(self, audio: Wave) -> Tensor:
         features: Tensor = self.log_mel(torch.from_numpy(audio).to(self.network.device))
         return features
 
-    def _run(self, stack: Any, x: Tensor, *encoded: Tensor) -> Tensor:
+    def _run(self, stack: Any, x: Tensor, *context: Tensor | None) -> Tensor:
         """The layers of the encoder, or of the decoder, which is causal without a mask."""
         x = dropout(x, stack.dropout, self.training)
         for layer in stack.layers:
             if self.activation_checkpointing and self.training:
                 # The reentrant kind would cut the gradient to adapters behind frozen layers.
-                x = recompute(layer, x, None, *encoded, use_reentrant=False)
+                x = recompute(layer, x, *context, use_reentrant=False)
             else:
-                x = layer(x, None, *encoded)
+                x = layer(x, *context)
         normed: Tensor = stack.layer_norm(x)
         return normed
 
 
-def _by_length(windows: Sequence[Wave]) -> list[list[int]]:
+def _alike(keys: Iterable[Hashable]) -> list[list[int]]:
     groups = defaultdict(list)
-    for n, audio in enumerate(windows):
-        groups[len(audio)].append(n)
+    for n, key in enumerate(keys):
+        groups[key].append(n)
     return list(groups.values())
