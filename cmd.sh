@@ -6,9 +6,9 @@
 
 case ${cmd_backend:-local} in
   local)
-    export train_cmd="python3 -m asrtune.jobs"
-    export cuda_cmd="python3 -m asrtune.jobs"
-    export decode_cmd="python3 -m asrtune.jobs"
+    export train_cmd="python3 -P -m asrtune.jobs"
+    export cuda_cmd="python3 -P -m asrtune.jobs"
+    export decode_cmd="python3 -P -m asrtune.jobs"
     ;;
   *)
     echo "error: cmd.sh has no backend '$cmd_backend'. It has: local." >&2

@@ -7,9 +7,8 @@ export PATH="$ASRTUNE_BIN:$PATH"
 export PYTHONPATH="$ASRTUNE_ROOT/local${PYTHONPATH:+:$PYTHONPATH}"
 
 export PYTHONUTF8=1 PYTHONUNBUFFERED=1
-export PYTHONSAFEPATH=1 # a file in the working folder never stands in for a library
 export HF_HUB_DISABLE_TELEMETRY=1 TOKENIZERS_PARALLELISM=false
 # glibc would hand each large tensor back to the kernel, and fault it in again in the next step.
 export MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824
 
-python3 -m asrtune.environment
+python3 -P -m asrtune.environment

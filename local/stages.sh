@@ -2,8 +2,9 @@
 # shellcheck disable=SC2154,SC2034  # the options are run.sh's variables
 # Sourced by run.sh: how a stage is run. The stages themselves are in local/asrtune/stages.
 
+# With -P, a file in the working folder never stands in for a library.
 step() {
-  python3 -m asrtune.stages "$@"
+  python3 -P -m asrtune.stages "$@"
 }
 
 # Resolve the options, move to the working folder, and lock the experiment. Sets $ngpu.
@@ -31,6 +32,6 @@ run_stage() {
   ((jobs > 0)) || return 0
   # Paths are relative, because CMD would replace a JOB in the name of a folder above.
   $3 JOB=1:"$jobs" "exp/$tag/log/$name.JOB.log" \
-    python3 -m asrtune.stages work "$settings" "$name" JOB
+    python3 -P -m asrtune.stages work "$settings" "$name" JOB
   step finish "$settings" "$name"
 }

@@ -81,7 +81,7 @@ def test_a_killed_run_frees_its_lock_and_the_same_command_resumes(tmp_path, corp
     first = subprocess.Popen([ROOT / "run.sh", *options], cwd=tmp_path)
     wait_for(lambda: any(tmp_path.glob("exp/t/checkpoints/step-*")))
     family = psutil.Process(first.pid).children(recursive=True)
-    job = next(p for p in family if p.cmdline()[1:4] == ["-m", "asrtune.stages", "work"])
+    job = next(p for p in family if p.cmdline()[3:5] == ["asrtune.stages", "work"])
     job.suspend()
     assert "Another run is using" in run_sh(tmp_path, *options).stderr
     first.kill()

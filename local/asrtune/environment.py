@@ -22,7 +22,7 @@ def main() -> None:
     if stamp.exists() and stamp.read_text(encoding="ascii") == state:
         return
     trial = subprocess.run(
-        [sys.executable, "-c", _TRIAL], capture_output=True, text=True, check=False
+        [sys.executable, "-P", "-c", _TRIAL], capture_output=True, text=True, check=False
     )
     if trial.returncode:
         cause = (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
