@@ -36,6 +36,8 @@ if [[ ! -x $venv/bin/python3 || ! -f $stamp || $(<"$stamp") != "$wanted" ]]; the
       die "$python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv."
   fi
   echo "Installing into $venv. The first time, this takes a few minutes and about 6 GB." >&2
+  [[ -z $active || $active -ef $venv ]] ||
+    echo "To use your active environment instead, stop this and run: pip install -e ." >&2
   (cd "$root" && "$venv/bin/python3" -m pip install --disable-pip-version-check \
     --constraint constraints.txt --editable ".${extra:+[$extra]}") >"$venv/install.log" 2>&1 || {
     tail -n 15 "$venv/install.log" >&2

@@ -43,6 +43,11 @@ def test_settings_are_the_preset_then_the_file_then_each_override(tmp_path, prep
     assert (chosen.decode.beam_size, chosen.decode.batch_seconds) == (2, 60)
 
 
+def test_no_is_norwegian_where_text_is_wanted(tmp_path, prepared):
+    train = experiment(tmp_path, "model_conf.lang_token=no", "activation_checkpointing=no").train
+    assert (train.model_conf, train.activation_checkpointing) == ({"lang_token": "no"}, False)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

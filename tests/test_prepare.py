@@ -151,6 +151,12 @@ def test_a_bad_corpus_stops_the_run_and_loses_nothing(tmp_path, corpus):
     assert (continued.options.data, continued.utterances("train")) == (corpus, before)
 
 
+def test_a_test_set_with_no_usable_row_is_not_replaced_by_training_clips(tmp_path, corpus):
+    (tmp_path / "t.csv").write_text("audio,text\ngone.wav,x\n")
+    with pytest.raises(UserError, match=r"no clip that can be used\. Line 2: audio file not found"):
+        prepare(tmp_path, train_data=corpus, test_data=tmp_path / "t.csv")
+
+
 def test_the_users_own_data_folder_is_never_written_over(tmp_path, corpus):
     (tmp_path / "data/train").mkdir(parents=True)
     with pytest.raises(UserError, match="--workdir"):

@@ -1,5 +1,8 @@
+import math
+
 import pytest
 import torch
+from accelerate.state import AcceleratorState
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -7,7 +10,7 @@ from asrtune.decoding.device import start_accelerator
 from asrtune.errors import UserError
 from asrtune.models import Whisper
 from asrtune.models.whisper.recogniser import WhisperRecogniser
-from asrtune.training import budget, checkpoints
+from asrtune.training import budget, checkpoints, forecast
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.loop import Updater
 from asrtune.training.plan import Example
@@ -36,16 +39,19 @@ def saved_steps(chosen):
     return sorted(int(path.name[5:]) for path in chosen.folder.glob("checkpoints/step-*"))
 
 
-def first_step(chosen, micro_batch_seconds, checkpointing=False):
-    """The loss, the gradient's norm, the number of passes, and every gradient."""
+def model_and_steps(chosen, micro_batch_seconds):
     model = Whisper().load_recogniser(chosen.source.folder, {})
     make_trainable(model, chosen.train)
-    model.activation_checkpointing = checkpointing
     examples = [Example(u, model.labeller.count_tokens(u.text)) for u in chosen.utterances("train")]
-    passes = Steps(planner(examples, model.labeller, chosen.train, 1), model, micro_batch_seconds)[
-        0
-    ]
-    gradients = {}
+    plan = planner(examples, model.labeller, chosen.train, 1)
+    return model, Steps(plan, model, micro_batch_seconds)
+
+
+def first_step(chosen, micro_batch_seconds, checkpointing=False):
+    """The loss, the gradient's norm, the number of passes, and every gradient."""
+    model, steps = model_and_steps(chosen, micro_batch_seconds)
+    model.activation_checkpointing = checkpointing
+    passes, gradients = steps[0], {}
     for name, p in model.named_parameters():
         if p.requires_grad:
             p.register_post_accumulate_grad_hook(
@@ -109,6 +115,23 @@ def test_a_lasting_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpo
     assert saved_steps(chosen) == [2, 4]
     weights = Checkpoints(chosen.folder / "checkpoints", 3).weights([4])
     assert all(tensor.isfinite().all() for tensor in weights.values())
+
+
+def test_a_loss_scaler_skips_an_overflow_and_its_scale_is_saved(prepared):
+    """The fp16 path's bookkeeping, with a scaler on the CPU."""
+    chosen, accelerator = prepared(method="full"), start_accelerator(False)
+    accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127, backoff_factor=2.0**-120)
+    accelerator.native_amp, accelerator.state._mixed_precision = True, "fp16"
+    model, steps = model_and_steps(chosen, 60)
+    updater, weight = Updater(model, accelerator, chosen.train), model.network.proj_out.weight
+    before = weight.clone()
+    loss, norm = updater.step(steps[0], 1e-3)
+    assert math.isfinite(loss) and not math.isfinite(norm) and torch.equal(weight, before)
+    assert updater.state_dict()["scaler"]["scale"] == 128
+    scaled = updater.step(steps[0], 1e-3)
+    assert not torch.equal(weight, before)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    assert scaled == pytest.approx(first_step(chosen, 60)[:2], rel=0.02)
 
 
 def test_a_run_that_learns_nothing_stops_early_and_says_so(prepared, capsys):
@@ -175,7 +198,7 @@ def test_activations_are_recomputed_only_where_memory_demands_it(prepared, monke
 
 def test_a_long_run_on_a_cpu_suggests_a_smaller_model(capsys):
     for seconds, on_cpu, suggested in [(9000, True, True), (9000, False, False), (60, True, False)]:
-        budget.announce_time(seconds, 10, on_cpu)
+        forecast.announce(seconds, 10, on_cpu)
         assert ("smaller --model" in capsys.readouterr().out) == suggested
 
 

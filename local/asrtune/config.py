@@ -138,9 +138,16 @@ def build(section: type[AnySection], layers: Iterable[Layer]) -> AnySection:
         raise UserError("\n".join(faults)) from None
 
 
+class _Loader(yaml.SafeLoader):
+    """Leaves `no` as text, for Norwegian. Keys that want a boolean still read it as one."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_yaml_str)
+
+
 def _parse_yaml(text: bytes | str, origin: str) -> Any:
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{origin} is not valid YAML: {error}") from None
 

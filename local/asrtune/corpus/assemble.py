@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from asrtune.corpus.datadir import Utterance, kaldi_ids
-from asrtune.corpus.rows import Clip, Corpus, Rejection, Row
+from asrtune.corpus.rows import Clip, Corpus, Rejection, Row, write_rejections
 from asrtune.corpus.split import Traits, hold_out
 from asrtune.corpus.store import Stored
 from asrtune.errors import UserError
@@ -22,7 +23,10 @@ class Prepared:
     overlaps: list[str]  # in words: what held-out sets share with training
 
 
-def assemble(corpus: Corpus, audio: Mapping[Clip, Stored | str], lang: str) -> Prepared:
+def assemble(
+    corpus: Corpus, audio: Mapping[Clip, Stored | str], lang: str, listing: Path
+) -> Prepared:
+    """`listing` is where the bad rows are written if there are too many to go on."""
     rejections, usable = list(corpus.rejections), []
     for row in corpus.rows:
         stored = audio[row.clip]
@@ -32,9 +36,12 @@ def assemble(corpus: Corpus, audio: Mapping[Clip, Stored | str], lang: str) -> P
             rejections.append(Rejection(row.file, row.line, "no transcript"))
         else:
             usable.append((row, stored))
-    stop_if_many_unusable(rejections, len(usable))
-    for name in {row.split for row in corpus.rows} - {row.split for row, _ in usable} - {None}:
-        raise UserError(f"No row of the {name} set is usable:\n{_examples(rejections)}")
+    stop_if_many_unusable(rejections, len(usable), listing)
+    left = {row.split for row, _ in usable}
+    if lost := next(
+        (row.split for row in corpus.rows if row.split and row.split not in left), None
+    ):
+        raise UserError(f"No row of the {lost} set is usable:\n{_examples(rejections)}")
 
     usable, leaks = _without_leaks(usable)
     traits = [
@@ -51,13 +58,15 @@ def assemble(corpus: Corpus, audio: Mapping[Clip, Stored | str], lang: str) -> P
     return Prepared(dict(splits), sorted(rejections + leaks), _overlaps(shared))
 
 
-def stop_if_many_unusable(rejections: list[Rejection], usable: int) -> None:
+def stop_if_many_unusable(rejections: list[Rejection], usable: int, listing: Path) -> None:
     """A few bad rows are ordinary. Many point to a fault that would spoil the experiment."""
     total = len(rejections) + usable
     if not usable or len(rejections) > max(1, _MAX_UNUSABLE_SHARE * total):
+        write_rejections(listing, rejections)
         raise UserError(
             f"{len(rejections)} of {total} rows cannot be used, which is over "
-            f"{_MAX_UNUSABLE_SHARE:.0%}. Mend or remove them:\n{_examples(rejections)}"
+            f"{_MAX_UNUSABLE_SHARE:.0%}. Mend or remove them:\n{_examples(rejections)}\n"
+            f"All are listed in {listing}"
         )
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from asrtune.files import write_text
+
 _SPLIT_NAMES = {
     "train": "train", "training": "train",
     "valid": "valid", "validation": "valid", "val": "valid", "dev": "valid",
@@ -66,6 +68,13 @@ class ReadOptions:
     def roots(self, folder: Path) -> list[Path]:
         """The folders from which a relative path in a table in `folder` may start."""
         return [folder, *folder.parents, self.cwd]
+
+
+def write_rejections(path: Path, rejections: list[Rejection]) -> None:
+    """No cell starts with the user's text, so none can be a formula in a spreadsheet."""
+    rows = [Rejection._fields, *rejections]
+    lines = ("\t".join(re.sub(r"[\t\r\n]+", " ", str(cell)) for cell in row) for row in rows)
+    write_text(path, "\n".join(lines) + "\n")
 
 
 def find_file(written: str, roots: list[Path]) -> Path:

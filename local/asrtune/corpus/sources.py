@@ -15,8 +15,9 @@ def read_corpus(sources: list[tuple[Path, str | None]], options: ReadOptions) ->
     for source, given in sources:
         for path, named in _parts(source):
             part = (read_kaldi_folder if path.is_dir() else table.read_table)(path, options)
-            if not part.rows and not part.rejections and named is None:
-                raise UserError(f"{path} lists no clips.")
+            if not part.rows and (part.rejections or named is None):  # an empty dev set is ordinary
+                why = "".join(f" Line {r.line}: {r.reason}" for r in part.rejections[:1])
+                raise UserError(f"{path} lists no clip that can be used.{why}")
             corpus.rows += [replace(row, split=given or row.split or named) for row in part.rows]
             corpus.rejections += part.rejections
     return corpus

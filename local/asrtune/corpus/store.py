@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from asrtune.corpus import audio
 from asrtune.corpus.rows import BadRow, Clip, Recording
-from asrtune.files import atomically, digest, read_record, signature, write_record
+from asrtune.files import atomically, digest, read_record, remove_partial, signature, write_record
 from asrtune.progress import Meter
 
 _MIN_CLIPS_PER_SHARD = 16
@@ -38,6 +38,7 @@ class AudioStore:
 
     def plan(self, clips: Iterable[Clip], max_shards: int) -> int:
         """Deal whole recordings to shards, and return their number. An earlier plan stands."""
+        remove_partial(self.folder)
         if not self._plan.exists():
             groups = [list(g) for _, g in groupby(_ordered(clips), key=lambda c: c.recording)]
             clip_count = sum(map(len, groups))

@@ -31,8 +31,8 @@ def free_bytes(device: torch.device) -> int:
 
 
 @contextmanager
-def out_of_memory_remedy(key: str) -> Iterator[None]:
+def out_of_memory_remedy(overrides: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
-        raise UserError(f"The GPU ran out of memory. Run again with --set {key}=30.") from None
+        raise UserError(f"The GPU ran out of memory. Run again with {overrides}.") from None

@@ -39,7 +39,7 @@ class Transcriber:
         with (
             torch.inference_mode(),
             self.accelerator.autocast(),
-            out_of_memory_remedy("decode.batch_seconds"),
+            out_of_memory_remedy("--set decode.batch_seconds=30"),
         ):
             for u in (u for u in utterances if u.seconds > full):
                 texts[u.id] = self.model.transcribe_long(u.load(), u.lang, beam_size)

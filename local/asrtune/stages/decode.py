@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from asrtune.corpus.datadir import Utterance, content_digest
+from asrtune.corpus.datadir import content_digest
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.files import read_record, remove, write_record
 from asrtune.models import family_of
@@ -23,12 +23,8 @@ def hypotheses(experiment: Experiment, system: str, name: str) -> Path:
     return experiment.folder / "decode" / system / name / "text"
 
 
-def test_sets(experiment: Experiment) -> dict[str, list[Utterance]]:
-    return {name: experiment.utterances(name) for name in prepare.require(experiment)}
-
-
 def ledger(experiment: Experiment) -> Ledger:
-    sets = test_sets(experiment)
+    sets = prepare.test_sets(experiment)
     train.ledger(experiment).require(3)
     inputs = {
         "test data": {name: content_digest(clips) for name, clips in sets.items()},
@@ -41,7 +37,7 @@ def ledger(experiment: Experiment) -> Ledger:
 
 
 def begin(experiment: Experiment) -> int:
-    book, sets = ledger(experiment), test_sets(experiment)
+    book, sets = ledger(experiment), prepare.test_sets(experiment)
     texts = [hypotheses(experiment, system, name) for system in SYSTEMS for name in sets]
     if book.is_done() and all(path.exists() for path in texts):
         return 0
@@ -66,7 +62,7 @@ def work(experiment: Experiment, job: int) -> None:
 
     def decode_with(folder: Path, systems: tuple[str, ...]) -> None:
         transcriber = None
-        for name, clips in test_sets(experiment).items():
+        for name, clips in prepare.test_sets(experiment).items():
             mine = sorted(clips, key=lambda u: u.seconds)[job - 1 :: jobs]
             for system in systems:
                 text = hypotheses(experiment, system, name)
@@ -86,7 +82,7 @@ def work(experiment: Experiment, job: int) -> None:
 
 def finish(experiment: Experiment) -> None:
     jobs = read_record(_plan(experiment))["jobs"]
-    for name, clips in test_sets(experiment).items():
+    for name, clips in prepare.test_sets(experiment).items():
         for system in SYSTEMS:
             text = hypotheses(experiment, system, name)
             shards = [_shard(text, job) for job in range(1, jobs + 1)]

@@ -18,6 +18,7 @@ _DATA_KEYS = {"data", "train_data", "valid_data", "test_data"}
 _PATH_KEYS = {"data", "train_data", "valid_data", "train_config", "decode_config"}
 _NAMING_KEYS = ("model", "method", "lang")
 _MAX_DEFAULT_JOBS = 16
+_DEMO_LANG = "it"
 
 
 def configure(root: Path, pairs: Sequence[str]) -> Experiment:
@@ -33,7 +34,8 @@ def configure(root: Path, pairs: Sequence[str]) -> Experiment:
             recipe = root / "egs/demo"
             workdir = workdir if chosen_workdir else recipe
             earlier = _earlier(workdir, given)
-            _check_meant_for_demo(given)
+            if given.get("lang", _DEMO_LANG) != _DEMO_LANG:
+                raise UserError("Nothing is prepared here yet. Name your corpus with --data.")
         inherited = _continued(earlier, given) if earlier else None
         options = inherited or _fresh(given | {"recipe": Path(recipe).resolve()}, Path(recipe))
     return _resolve(options, root, workdir)
@@ -71,11 +73,6 @@ def _earlier(workdir: Path, given: dict[str, Any]) -> Experiment | None:
     return named or Experiment.last_prepared(workdir)
 
 
-def _check_meant_for_demo(given: dict[str, Any]) -> None:
-    if given.get("lang", "it") != "it":
-        raise UserError("Nothing is prepared here yet. Name your corpus with --data.")
-
-
 def _fresh(given: dict[str, Any], recipe: Path) -> Options:
     defaults = recipe / "conf/recipe.yaml"
     layers: list[Layer] = []
@@ -90,10 +87,13 @@ def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
     old = earlier.options.model_dump()
     if any(given.get(key, old[key]) != old[key] for key in _NAMING_KEYS):
         old["tag"] = None
+    overrides = {text.partition("=")[0]: text for text in old["set"]}
     if given.get("method") == "full":
-        old["set"] = [text for text in old["set"] if not text.startswith("lora")]
-    overrides = [text for text in old["set"] if text not in given.get("set", [])]
-    return build(Options, [("options", old | given | {"set": overrides + given.get("set", [])})])
+        overrides = {key: text for key, text in overrides.items() if not key.startswith("lora")}
+    for text in given.get("set", []):
+        overrides.pop(text.partition("=")[0], None)
+    merged = [*overrides.values(), *given.get("set", [])]
+    return build(Options, [("options", old | given | {"set": merged})])
 
 
 def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
@@ -105,16 +105,11 @@ def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
         raise UserError("Name the language of the recordings, as in --lang sv.")
     if (options.ngpu or 0) > 1:
         raise UserError("Training runs on one GPU. Use --ngpu 1, or --ngpu 0 for the CPU.")
-    model_name = (
-        re.sub(r"[^\w.-]+", "_", Path(options.model).name).lstrip(".-").replace("JOB", "job")
-    )
-    tag = _checked_tag(options.tag or f"{model_name}_{options.method}_{options.lang}")
-    if Path(options.model).is_absolute() and Path(options.model).resolve().is_relative_to(
-        workdir / "exp" / tag
-    ):
-        raise UserError(
-            f"--model is inside exp/{tag}, which this run rewrites. Give another --tag."
-        )
+    model = Path(options.model)
+    name = re.sub(r"[^\w.-]+", "_", model.name).lstrip(".-").replace("JOB", "job")
+    tag = _checked_tag(options.tag or f"{name}_{options.method}_{options.lang}")
+    if model.is_absolute() and model.resolve().is_relative_to(workdir / "exp" / tag):
+        raise UserError(f"--model is in exp/{tag}, which this run rewrites. Give another --tag.")
 
     earlier = Experiment.named(workdir, tag)
     source = ModelSource.resolve(options.model, earlier.source if earlier else None)

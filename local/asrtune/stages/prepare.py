@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.corpus.assemble import Prepared, assemble, stop_if_many_unusable
-from asrtune.corpus.datadir import write_datadir
+from asrtune.corpus.datadir import Utterance, write_datadir
 from asrtune.corpus.kaldi import read_values, write_values
-from asrtune.corpus.rows import Corpus, ReadOptions
+from asrtune.corpus.rows import Corpus, ReadOptions, write_rejections
 from asrtune.corpus.sources import read_corpus
 from asrtune.corpus.store import AudioStore
 from asrtune.errors import UserError
-from asrtune.files import digest, read_record, write_record, write_text
+from asrtune.files import digest, read_record, write_record
 from asrtune.progress import spell_duration
 from asrtune.stages import fetch
 from asrtune.stages.experiment import Experiment, moved
@@ -25,7 +25,7 @@ _READING_KEYS |= {"encoding", "audio_column", "text_column"}
 
 def begin(experiment: Experiment) -> int:
     corpus, store = _read(experiment)
-    stop_if_many_unusable(corpus.rejections, len(corpus.rows))
+    stop_if_many_unusable(corpus.rejections, len(corpus.rows), experiment.logs / _REJECTED)
     old = _record(experiment)
     whole = old and all((experiment.data / name / "text").exists() for name in old["sets"])
     if whole and old["corpus"] == _digest(experiment, corpus, store) and store.is_whole():
@@ -45,7 +45,7 @@ def finish(experiment: Experiment) -> None:
     corpus, store = _read(experiment)
     if store.folder != _pending_store(experiment).folder:
         raise UserError("The corpus changed while stage 1 was reading it. Run again.")
-    prepared = assemble(corpus, store.contents(), experiment.lang)
+    prepared = assemble(corpus, store.contents(), experiment.lang, experiment.logs / _REJECTED)
     old_sets = _record(experiment).get("sets", [])
     names = [*old_sets, _REJECTED] if old_sets else []
     set_aside(experiment.data, names, "The corpus is prepared anew.")
@@ -54,9 +54,7 @@ def finish(experiment: Experiment) -> None:
     write_record(experiment.data / _RECORD, record | {"corpus": None, "options": None})
     for name, utterances in prepared.splits.items():
         write_datadir(experiment.data / name, utterances)
-    rows = [("file", "line", "reason"), *prepared.rejections]
-    lines = ("\t".join(re.sub(r"[\t\r\n]+", " ", str(cell)) for cell in row) for row in rows)
-    write_text(experiment.data / _REJECTED, "\n".join(lines) + "\n")
+    write_rejections(experiment.data / _REJECTED, prepared.rejections)
     done = {"corpus": _digest(experiment, corpus, store), "options": _options(experiment)}
     write_record(experiment.data / _RECORD, record | done)
     _report(experiment, prepared)
@@ -69,6 +67,10 @@ def require(experiment: Experiment) -> list[str]:
         state = "holds another corpus" if record.get("options") else "is not prepared"
         raise UserError(f"{experiment.data} {state}. Run with --stage 1.")
     return [name for name in record["sets"] if name not in ("train", "valid")]
+
+
+def test_sets(experiment: Experiment) -> dict[str, list[Utterance]]:
+    return {name: experiment.utterances(name) for name in require(experiment)}
 
 
 def _read(experiment: Experiment) -> tuple[Corpus, AudioStore]:

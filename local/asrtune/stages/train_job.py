@@ -1,7 +1,6 @@
 """The work of stage 3. It stands apart from the stage because it imports torch."""
 
 import gc
-from collections.abc import Callable
 
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.decoding.device import start_accelerator
@@ -16,21 +15,13 @@ from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
 from asrtune.training import budget
 from asrtune.training.checkpoints import Checkpoints, RunState
+from asrtune.training.forecast import Forecast
 from asrtune.training.loop import Loop
 from asrtune.training.plan import Example, Planner
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
-from asrtune.training.validation import (
-    Choice,
-    Validator,
-    checking_fit,
-    choose,
-    fixed_sample,
-)
+from asrtune.training.validation import Choice, Validator, checking_fit, choose, fixed_sample
 from asrtune.training.weights import make_trainable
-
-_FORECAST_AFTER_STEPS = 4
-_DECODING_COST = 0.4  # of a window, as a share of what training on it costs
 
 
 class TrainJob:
@@ -77,37 +68,24 @@ class TrainJob:
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
         planner = Planner(self._examples, model.labeller, config, schedule)
         steps = Steps(planner, model, micro_batch_seconds)
-        forecast = self._forecaster(steps, model.labeller.window_seconds)
+        to_decode = self._seconds_to_decode(model.labeller.window_seconds)
+        forecast = Forecast(steps, schedule, to_decode, on_cpu=not experiment.ngpu)
         loop = Loop(validator, config, schedule, self._checkpoints)
-        return loop.run(steps, experiment.folder / "tensorboard", forecast)
+        return loop.run(steps, experiment.folder / "tensorboard", forecast.record)
 
-    def _forecaster(self, steps: Steps, full_window: float) -> Callable[[int, float], None]:
-        """Announces the time to expect, from the pace of the first steps."""
-        experiment, schedule, timings = self._experiment, self._schedule, list[float]()
-        test = [u for name in prepare.require(experiment) for u in experiment.utterances(name)]
-        fit = checking_fit(self._config)
+    def _seconds_to_decode(self, full_window: float) -> float:
+        """Each check and the average's, then base and tuned on every held-out clip."""
+        fit, tests = checking_fit(self._config), prepare.test_sets(self._experiment).values()
         check = sum(window_seconds(u.seconds, fit, full_window) for u in self._valid)
-        decoded = (schedule.validations + 1) * check + 2 * full_window * len([*self._valid, *test])
-
-        def on_step(step: int, seconds: float) -> None:
-            timings.append(seconds)
-            if len(timings) == _FORECAST_AFTER_STEPS:  # the first also pays for warming up
-                pace = sum(timings[1:]) / steps.seconds_in(range(step + 2 - len(timings), step + 1))
-                epoch = steps.seconds_in(range(schedule.steps_per_epoch))
-                left = (schedule.steps - step - 1) / schedule.steps_per_epoch * epoch
-                budget.announce_time(
-                    pace * left, pace * decoded * _DECODING_COST, not experiment.ngpu
-                )
-
-        return on_step
+        held_out = len(self._valid) + sum(map(len, tests))
+        return (self._schedule.validations + 1) * check + 2 * held_out * full_window
 
     def _conclude(self, state: RunState) -> None:
         experiment, validator = self._experiment, self._fresh_validator()
         cache = base_transcripts(experiment, self._valid, beam_size=1)
         if not cache.exists():
-            write_values(
-                cache, validator.transcriber(self._valid, "full", "validating the base model")
-            )
+            texts = validator.transcriber(self._valid, "full", "validating the base model")
+            write_values(cache, texts)
         base = validator.judge(read_values(cache))
 
         model = validator.transcriber.model
@@ -115,9 +93,7 @@ class TrainJob:
         choice = choose(validator, self._checkpoints, state, self._config, base)
         merge()
         remove_partial(experiment.folder)
-        remove(
-            experiment.folder / "model"
-        )  # only ever an interrupted run's, from these checkpoints
+        remove(experiment.folder / "model")  # if any, made from these same checkpoints
         with atomically(experiment.folder / "model") as partial:
             model.save(partial, experiment.lang)
             origin = experiment.source.model_dump(include={"name", "revision"})

@@ -1,4 +1,4 @@
-"""What a run needs of the machine: memory, disk and time."""
+"""What a run needs of the machine: memory and disk."""
 
 import shutil
 from collections.abc import Iterable
@@ -16,13 +16,12 @@ from asrtune.decoding.device import free_bytes
 from asrtune.errors import UserError
 from asrtune.models.recogniser import Recogniser
 from asrtune.models.window import Segment, Window
-from asrtune.progress import note, spell_duration
+from asrtune.progress import note
 from asrtune.training.weights import changing_weights
 
 _MAX_MICRO_BATCH_SECONDS = {"cpu": 60.0, "cuda": 960.0}  # a CPU gains nothing from more
 _USABLE_MEMORY_SHARE = 0.6  # the rest is for what the backward pass and the allocator add
 _PROBE_SECONDS = 4
-_LONG_RUN_SECONDS = 3600
 
 
 def fit_memory(
@@ -53,20 +52,8 @@ def check_disk(model: Recogniser, config: TrainConfig, folder: Path, saves: int)
         )
 
 
-def announce_time(training_seconds: float, decoding_seconds: float, on_cpu: bool) -> None:
-    note(
-        f"Expected time: about {spell_duration(training_seconds)} of training, "
-        f"and {spell_duration(decoding_seconds)} of validation and decoding."
-    )
-    if on_cpu and training_seconds + decoding_seconds > _LONG_RUN_SECONDS:
-        note(
-            "That is long because this is a CPU. A smaller --model is several times faster "
-            "(docs/training.md compares sizes), and so is --set epochs=1 for a first try."
-        )
-
-
 def _activation_bytes_per_second(model: Recogniser, accelerator: Accelerator, lang: str) -> float:
-    """Measured on one short window, from what autograd keeps for the backward pass."""
+    """Measured on short windows, from what autograd keeps for the backward pass."""
 
     def kept_bytes(seconds: int) -> int:
         audio = np.zeros(seconds * SAMPLE_RATE, np.float32)

@@ -103,7 +103,7 @@ class Loop:
         saved_at = started = time.monotonic()
         with (
             closing(SummaryWriter(curves, purge_step=state.step + 1)) as board,
-            out_of_memory_remedy("micro_batch_seconds"),
+            out_of_memory_remedy("--set micro_batch_seconds=30 --set activation_checkpointing=yes"),
         ):
             for micro_batches in self._loader(steps):
                 self._train(micro_batches, board)

@@ -100,9 +100,8 @@ class Planner:
         clips = []
         for n in rng.permutation(len(self.examples)).tolist():
             utterance, tokens = self.examples[n]
-            speed = (
-                1.0 if self.labeller.obstacle(utterance.seconds / speeds[n], tokens) else speeds[n]
-            )
+            fits = not self.labeller.obstacle(utterance.seconds / speeds[n], tokens)
+            speed = speeds[n] if fits else 1.0
             clips.append(Placement(n, speed, utterance.seconds / speed))
         return clips
 

@@ -1,6 +1,6 @@
 """From planned windows to audio and batches, with speed perturbation and SpecAugment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import soxr
@@ -37,7 +37,7 @@ class Steps(Dataset[list[Batch]]):
         cuts = batches(self._plan[position], lambda plan: plan.seconds, self._budget)
         return [self._collate([rendered(plan) for plan in cut]) for cut in cuts]
 
-    def seconds_in(self, steps: range) -> float:
+    def seconds_in(self, steps: Iterable[int]) -> float:
         """The length of the windows in some steps of an epoch, silence included."""
         return sum(plan.seconds for n in steps for plan in self._plan[n % len(self._plan)])
 

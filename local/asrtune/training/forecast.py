@@ -1,0 +1,41 @@
+"""How long a run will take, told early from the pace of its first steps."""
+
+from asrtune.progress import note, spell_duration
+from asrtune.training.render import Steps
+from asrtune.training.schedule import Schedule
+
+_TIMED_STEPS = 3  # after the first, which also pays for warming up
+_DECODING_COST = 0.4  # of a window, as a share of what training on it costs
+_LONG_RUN_SECONDS = 3600
+
+
+class Forecast:
+    def __init__(self, steps: Steps, schedule: Schedule, to_decode: float, on_cpu: bool) -> None:
+        """`to_decode` is the seconds of windows that validation and stage 4 will hear."""
+        self._steps, self._schedule = steps, schedule
+        self._to_decode, self._on_cpu = to_decode, on_cpu
+        self._timings: dict[int, float] = {}
+
+    def record(self, step: int, seconds: float) -> None:
+        if len(self._timings) > _TIMED_STEPS:
+            return
+        self._timings[step] = seconds
+        if len(self._timings) > _TIMED_STEPS:
+            timed = list(self._timings)[1:]
+            pace = sum(self._timings[n] for n in timed) / self._steps.seconds_in(timed)
+            per_epoch = self._schedule.steps_per_epoch
+            epochs_left = (self._schedule.steps - step - 1) / per_epoch
+            to_train = epochs_left * self._steps.seconds_in(range(per_epoch))
+            announce(pace * to_train, pace * self._to_decode * _DECODING_COST, self._on_cpu)
+
+
+def announce(training_seconds: float, decoding_seconds: float, on_cpu: bool) -> None:
+    note(
+        f"Expected time: about {spell_duration(training_seconds)} of training, "
+        f"and {spell_duration(decoding_seconds)} of validation and decoding."
+    )
+    if on_cpu and training_seconds + decoding_seconds > _LONG_RUN_SECONDS:
+        note(
+            "That is long because this is a CPU. Each smaller --model is several times faster "
+            "(docs/training.md names them), and --set epochs=1 makes a quick first try."
+        )
