@@ -112,7 +112,9 @@ def test_at_30_seconds_features_encoder_and_loss_equal_the_stock_ones(model, tin
         model.log_mel(torch.tensor(example.audio)[None]), features, atol=1e-4, rtol=0
     )
     stock = model.network.model.encoder(features).last_hidden_state
-    torch.testing.assert_close(model.encode(features), stock, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        model.encode([features], [None]).groups()[0], stock, atol=1e-4, rtol=0
+    )
 
     tokens, scored = map(torch.tensor, model.labeller.labels(example))
     logits = model.network(features, decoder_input_ids=tokens[None, :-1]).logits[0]

@@ -23,7 +23,6 @@ def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
     network, report = WhisperForConditionalGeneration.from_pretrained(
         folder,
         dtype=torch.float32,  # else it keeps the checkpoint's, and fp16 weights cannot be trained
-        attn_implementation="sdpa",
         output_loading_info=True,
         **settings.model_dump(exclude={"lang_token"}),
     )

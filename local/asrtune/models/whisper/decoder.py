@@ -1,6 +1,5 @@
 """Whisper's decoder a token at a time, with a cache that the beams of a clip share."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,19 +7,26 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
+from asrtune.models.whisper.layers import Ragged, by_head, feed_forward
+
 
 class CachedDecoder:
     """Runs the stock model's own layers, for `search`."""
 
-    def __init__(self, network: Any, encoded: Sequence[Tensor], biases: Sequence[Tensor]) -> None:
-        """For each clip, the encoder's output (frames, width) and a bias on attending to it."""
+    def __init__(self, network: Any, encoded: Ragged) -> None:
         self._decoder, self._output = network.model.decoder, network.proj_out
-        self._heads = network.config.decoder_attention_heads
         self._never = network.generation_config.suppress_tokens or []
         self._not_first = network.generation_config.begin_suppress_tokens or []
-        audio = pad_sequence(list(encoded), batch_first=True)
+        audio = pad_sequence(
+            [clip for group in encoded.groups() for clip in group], batch_first=True
+        )
         self._device = audio.device
-        bias = pad_sequence(list(biases), batch_first=True, padding_value=-torch.inf)
+        biases = [
+            audio.new_zeros(span.length) if span.bias is None else span.bias.flatten()
+            for span in encoded.spans
+            for _ in range(span.rows)
+        ]
+        bias = pad_sequence(biases, batch_first=True, padding_value=-torch.inf)
         self._bias = bias[:, None, None]
         self._audio = [self._project(layer.encoder_attn, audio) for layer in self._decoder.layers]
         self._past: list[tuple[Tensor, Tensor]] = []
@@ -41,7 +47,7 @@ class CachedDecoder:
             by_clip = layer.encoder_attn_layer_norm(x).view(len(self._bias), -1, x.shape[2])
             heard = self._attend(layer.encoder_attn, by_clip, *self._audio[n], attn_mask=self._bias)
             x = x + heard.view(x.shape)
-            x = x + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(x))))
+            x = x + feed_forward(layer, x)
         self._past = past
         # For a few rows, a CPU multiplies four times as fast with the vocabulary on the left.
         logits: Tensor = self._output.weight @ self._decoder.layer_norm(x[:, -1]).T
@@ -64,16 +70,16 @@ class CachedDecoder:
         ]
 
     def _project(self, attention: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values = self._by_head(attention.k_proj(x)), self._by_head(attention.v_proj(x))
+        keys, values = (
+            by_head(attention, attention.k_proj(x)),
+            by_head(attention, attention.v_proj(x)),
+        )
         return keys.contiguous(), values.contiguous()
 
     def _attend(
         self, attention: Any, x: Tensor, keys: Tensor, values: Tensor, **mask: Any
     ) -> Tensor:
-        queries = self._by_head(attention.q_proj(x))
+        queries = by_head(attention, attention.q_proj(x))
         mixed = scaled_dot_product_attention(queries, keys, values, **mask)
         output: Tensor = attention.out_proj(mixed.transpose(1, 2).flatten(2))
         return output
-
-    def _by_head(self, x: Tensor) -> Tensor:
-        return x.view(*x.shape[:2], self._heads, -1).transpose(1, 2)

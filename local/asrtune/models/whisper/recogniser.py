@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,9 +10,8 @@ import numpy as np
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout, gelu
+from torch.nn.functional import cross_entropy, gelu
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.checkpoint import checkpoint as recompute
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
@@ -21,6 +21,7 @@ from asrtune.models.whisper import Settings, checkpoint
 from asrtune.models.whisper.decoder import CachedDecoder
 from asrtune.models.whisper.features import LogMel
 from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
+from asrtune.models.whisper.layers import Ragged, Span, run_stack
 from asrtune.models.whisper.silence import Layout, abridge
 from asrtune.models.window import Window
 
@@ -39,7 +40,7 @@ class _Group(NamedTuple):
 
 class _Inputs(NamedTuple):
     groups: list[_Group]
-    positions: Tensor  # the scored ones among all groups' positions, laid end to end
+    scored: Tensor  # among the positions of all groups, laid end to end
     targets: Tensor
 
 
@@ -69,49 +70,47 @@ class WhisperRecogniser(Recogniser):
         return Batch(_Inputs(groups, torch.tensor(positions), torch.tensor(targets)), len(targets))
 
     def forward(self, inputs: _Inputs) -> Tensor:
-        decoder = self.network.model.decoder
-        # The vocabulary's matrix is most of a small model: visit it once at each end.
-        tokens = [group.tokens.flatten() for group in inputs.groups]
-        embedded = decoder.embed_tokens(torch.cat(tokens)).split([len(t) for t in tokens])
-        states = []
-        for group, flat in zip(inputs.groups, embedded, strict=True):
-            masked = group.masked_frames | group.masked_bins
-            encoded = self.encode(self.log_mel(group.audio).masked_fill(masked, 0), group.layout)
-            bias = group.layout.bias if group.layout else None
-            x = flat.view(*group.tokens.shape, -1)
-            x = self._run(
-                decoder, x + decoder.embed_positions.weight[: x.shape[1]], None, encoded, bias
-            )
-            states.append(x.flatten(0, 1))
-        logits = self.network.proj_out(torch.cat(states)[inputs.positions])
+        groups, decoder = inputs.groups, self.network.model.decoder
+        features = [
+            self.log_mel(g.audio).masked_fill(g.masked_frames | g.masked_bins, 0) for g in groups
+        ]
+        audio = self.encode(features, [group.layout for group in groups])
+        tokens = torch.cat([group.tokens.flatten() for group in groups])
+        spans = [Span(len(group.tokens), group.tokens.shape[1]) for group in groups]
+        positions = torch.cat(
+            [decoder.embed_positions.weight[: s.length].repeat(s.rows, 1) for s in spans]
+        )
+        text = Ragged(decoder.embed_tokens(tokens) + positions, spans)
+        states = run_stack(decoder, text, audio, self._recomputes).values
+        logits = self.network.proj_out(states[inputs.scored])
         return cross_entropy(logits.float(), inputs.targets, reduction="sum")
 
-    def encode(self, features: Tensor, layout: Layout | None = None) -> Tensor:
-        """The stock encoder, less its demand for exactly 3,000 frames."""
-        encoder = self.network.model.encoder
-        x = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2).contiguous()
-        positions, bias = layout or (slice(x.shape[1]), None)
-        return self._run(encoder, x + encoder.embed_positions.weight[positions], bias)
+    def encode(self, features: Sequence[Tensor], layouts: Sequence[Layout | None]) -> Ragged:
+        """The stock encoder on groups of windows, less its demand for exactly 3,000 frames."""
+        encoder, frames, spans = self.network.model.encoder, [], []
+        for group, layout in zip(features, layouts, strict=True):
+            x = gelu(encoder.conv2(gelu(encoder.conv1(group)))).transpose(1, 2)
+            positions, bias = layout or (slice(x.shape[1]), None)
+            frames.append((x + encoder.embed_positions.weight[positions]).flatten(0, 1))
+            spans.append(Span(len(x), x.shape[1], bias))
+        return run_stack(encoder, Ragged(torch.cat(frames), spans), None, self._recomputes)
 
     def transcribe(
         self, windows: Sequence[Wave], lang: str, beam_size: int, abridged: bool = False
     ) -> list[str]:
-        encoded: dict[int, Tensor] = {}
-        biases: dict[int, Tensor] = {}
-        for members in _alike(map(len, windows)):
-            audio = np.stack([windows[n] for n in members])
-            layout = self._layout(audio.shape[1], [0.5]) if abridged else None
-            layout = send_to_device(layout, self.network.device)
-            for n, output in zip(members, self.encode(self._features(audio), layout), strict=True):
-                encoded[n] = output
-                biases[n] = layout.bias.flatten() if layout else output.new_zeros(len(output))
-        frames = [encoded[n] for n in range(len(windows))]
+        groups = _alike(map(len, windows))
+        stacked = [np.stack([windows[n] for n in members]) for members in groups]
+        layouts = [self._layout(audio.shape[1], [0.5]) if abridged else None for audio in stacked]
+        layouts = send_to_device(layouts, self.network.device)
+        encoded = self.encode(list(map(self._features, stacked)), layouts)
         prefix = self.labeller.prefix(lang)
         room = self.network.config.max_target_positions - len(prefix)
-        limits = [min(room, len(clip)) for clip in frames]  # only a loop outruns the frames
-        decoder = CachedDecoder(self.network, frames, [biases[n] for n in range(len(windows))])
+        # Only a loop writes more tokens than there are frames.
+        limits = [min(room, span.length) for span in encoded.spans for _ in range(span.rows)]
+        decoder = CachedDecoder(self.network, encoded)
         found = search(decoder, prefix, self.labeller.end, limits, beam_size)
-        return [self.labeller.text(tokens) for tokens in found]
+        ordered = sorted(zip(chain(*groups), found, strict=True))
+        return [self.labeller.text(tokens) for _, tokens in ordered]
 
     def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> str:
         """By Whisper's own method, which moves the window to the last timestamp it wrote."""
@@ -162,17 +161,9 @@ class WhisperRecogniser(Recogniser):
         features: Tensor = self.log_mel(torch.from_numpy(audio).to(self.network.device))
         return features
 
-    def _run(self, stack: Any, x: Tensor, *context: Tensor | None) -> Tensor:
-        """The layers of the encoder, or of the decoder, which is causal without a mask."""
-        x = dropout(x, stack.dropout, self.training)
-        for layer in stack.layers:
-            if self.activation_checkpointing and self.training:
-                # The reentrant kind would cut the gradient to adapters behind frozen layers.
-                x = recompute(layer, x, *context, use_reentrant=False)
-            else:
-                x = layer(x, *context)
-        normed: Tensor = stack.layer_norm(x)
-        return normed
+    @property
+    def _recomputes(self) -> bool:
+        return self.activation_checkpointing and self.training
 
 
 def _alike(keys: Iterable[Hashable]) -> list[list[int]]:
