@@ -1,8 +1,8 @@
 """The peer: fine-tune Whisper on a prepared data/ folder with transformers' Seq2SeqTrainer.
 
 `documented` follows transformers' Whisper example: batches of 16 with activation checkpointing.
-`tuned` is the fastest that its own options allow on a CPU. Both get asrtune's learning rates,
-schedule and LoRA shape, which suit a short run far better than the example's.
+`tuned` has no checkpointing, and accumulates the same 16 clips from small batches. Both get fused
+AdamW, and asrtune's learning rates, schedule and LoRA shape, which suit a short run.
 """
 
 import argparse

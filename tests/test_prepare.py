@@ -157,6 +157,17 @@ def test_a_test_set_with_no_usable_row_is_not_replaced_by_training_clips(tmp_pat
         prepare(tmp_path, train_data=corpus, test_data=tmp_path / "t.csv")
 
 
+def test_failed_commands_are_tried_again_once_their_cause_is_mended(tmp_path, monkeypatch):
+    names = SENTENCES[:5]
+    (tmp_path / "wav.scp").write_text("".join(f"{n} $TOOL '{audio_path(n)}' |\n" for n in names))
+    (tmp_path / "text").write_text("".join(f"{n} {n}\n" for n in names))
+    monkeypatch.setenv("TOOL", "no-such-program")
+    with pytest.raises(UserError, match="no-such-program"):
+        prepare(tmp_path, data=tmp_path)
+    monkeypatch.setenv("TOOL", "cat")
+    assert len(prepare(tmp_path, data=tmp_path).utterances("train")) == 3
+
+
 def test_the_users_own_data_folder_is_never_written_over(tmp_path, corpus):
     (tmp_path / "data/train").mkdir(parents=True)
     with pytest.raises(UserError, match="--workdir"):

@@ -11,6 +11,7 @@ from transformers import pipeline
 
 from asrtune.corpus.datadir import read_datadir
 from asrtune.corpus.kaldi import read_values
+from asrtune.stages.experiment import Options
 from helpers import DEMO, ROOT, TINY, read_json, run_sh, wait_for, write_corpus
 
 TAG = "whisper-tiny_lora_it"
@@ -95,8 +96,6 @@ def test_a_killed_run_frees_its_lock_and_the_same_command_resumes(tmp_path, corp
 
 
 def test_help_needs_no_set_up_and_names_every_option_of_an_experiment(clone):
-    from asrtune.stages.experiment import Options
-
     result = run_sh(clone, "--help", root=clone, VIRTUAL_ENV="", CONDA_PREFIX="")
     assert all(f"  --{name} " in result.stdout for name in Options.model_fields.keys() - {"cwd"})
     assert not (clone / ".venv").exists()

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,15 +7,18 @@ from accelerate.state import AcceleratorState
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from asrtune.config import TrainConfig
 from asrtune.decoding.device import start_accelerator
 from asrtune.errors import UserError
 from asrtune.models import Whisper
 from asrtune.models.whisper.recogniser import WhisperRecogniser
+from asrtune.scoring.counts import Counts, Score
 from asrtune.training import budget, checkpoints, forecast
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.loop import Updater
 from asrtune.training.plan import Example
 from asrtune.training.render import Steps
+from asrtune.training.validation import choose
 from asrtune.training.weights import make_trainable
 from helpers import STAGES, experiment, planner, read_json, run_stages
 
@@ -145,6 +149,29 @@ def test_a_run_that_learns_nothing_stops_early_and_says_so(prepared, capsys):
     curves = EventAccumulator(str(chosen.folder / "tensorboard")).Reload()
     for name in ("train/loss", "train/lr", "valid/wer"):
         assert [point.step for point in curves.Scalars(name)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("base", "steps"), [(50, [1, 2]), (25, [1]), (5, [1])], ids=["average", "runner-up", "no gain"]
+)
+def test_the_choice_is_confirmed_with_the_full_window(tmp_path, base, steps):
+    """A model of one weight, whose error rates are set by that weight and by the window."""
+    rates = {"abridged": {1: 21, 2: 20, 9: 60, 1.5: 19}, "full": {1: 22, 2: 28, 9: 70, 1.5: 30}}
+    model = SimpleNamespace(network=torch.nn.Linear(1, 1, bias=False))
+    store, state = Checkpoints(tmp_path, keep_best=3), RunState()
+    for state.step in (1, 2, 9):
+        state.validations.append(Validation(state.step, rates["abridged"][state.step], 0))
+        store.save(state, {"weight": torch.tensor([[float(state.step)]])}, {})
+
+    def scored(errors):
+        return Score([Counts(words=100, substitutions=errors)], [], "wer")
+
+    validator = SimpleNamespace(
+        transcriber=SimpleNamespace(model=model),
+        run=lambda fit: scored(rates[fit][model.network.weight.item()]),
+    )
+    assert choose(validator, store, state, TrainConfig(), scored(base)).steps == steps
+    assert model.network.weight.item() == sum(steps) / len(steps)
 
 
 def test_the_best_checkpoints_and_the_latest_are_kept_and_averaged(tmp_path):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -55,19 +55,14 @@ class AudioStore:
         meter = Meter("reading audio", len(clips))
         results: list[Any] = []  # for each clip, its place in the ark or why it has none
         with atomically(self._ark(number)) as partial, open(partial, "wb") as ark:
-            for recording, group in groupby(clips, key=lambda clip: clip.recording):
-                samples = None
-                for clip in group:
-                    try:
-                        samples = audio.decode(recording) if samples is None else samples
-                        piece = audio.cut(samples, clip)
-                    except BadRow as fault:
-                        results.append(str(fault))
-                    else:
-                        key = digest(piece.tobytes())
-                        offset = audio.append_to_ark(ark, key, piece)
-                        results.append([offset, len(piece) / audio.SAMPLE_RATE, key])
-                    meter.advance()
+            for piece in _pieces(clips):
+                if isinstance(piece, BadRow):
+                    results.append(str(piece))
+                else:
+                    key = digest(piece.tobytes())
+                    offset = audio.append_to_ark(ark, key, piece)
+                    results.append([offset, len(piece) / audio.SAMPLE_RATE, key])
+                meter.advance()
         write_record(self._index(number), {"clips": results})
 
     def contents(self) -> dict[Clip, Stored | str]:
@@ -78,6 +73,12 @@ class AudioStore:
             for clip, result in zip(clips, results, strict=True):
                 contents[clip] = result if isinstance(result, str) else Stored(ark, *result)
         return contents
+
+    def forget_failures(self) -> None:
+        """Have them tried again, since the cause may be a missing program and not the file."""
+        for index in map(self._index, range(1, len(self._shards()) + 1)):
+            if any(isinstance(result, str) for result in read_record(index)["clips"]):
+                index.unlink()
 
     def is_whole(self) -> bool:
         numbers = range(1, len(self._shards()) + 1) if self._plan.exists() else [1]
@@ -94,6 +95,21 @@ class AudioStore:
 
     def _index(self, number: int) -> Path:
         return self.folder / f"{number}.json"
+
+
+def _pieces(clips: list[Clip]) -> Iterator[audio.Pcm | BadRow]:
+    """The samples of each clip, or why there are none. Each recording is decoded once."""
+    for recording, group in groupby(clips, key=lambda clip: clip.recording):
+        try:
+            samples = audio.decode(recording)
+        except BadRow as fault:
+            yield from [fault] * len(list(group))
+            continue
+        for clip in group:
+            try:
+                yield audio.cut(samples, clip)
+            except BadRow as fault:
+                yield fault
 
 
 def _ordered(clips: Iterable[Clip]) -> list[Clip]:

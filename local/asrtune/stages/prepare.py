@@ -45,7 +45,11 @@ def finish(experiment: Experiment) -> None:
     corpus, store = _read(experiment)
     if store.folder != _pending_store(experiment).folder:
         raise UserError("The corpus changed while stage 1 was reading it. Run again.")
-    prepared = assemble(corpus, store.contents(), experiment.lang, experiment.logs / _REJECTED)
+    try:
+        prepared = assemble(corpus, store.contents(), experiment.lang, experiment.logs / _REJECTED)
+    except UserError:
+        store.forget_failures()
+        raise
     old_sets = _record(experiment).get("sets", [])
     names = [*old_sets, _REJECTED] if old_sets else []
     set_aside(experiment.data, names, "The corpus is prepared anew.")

@@ -77,9 +77,8 @@ class WhisperRecogniser(Recogniser):
         audio = self.encode(features, [group.layout for group in groups])
         tokens = torch.cat([group.tokens.flatten() for group in groups])
         spans = [Span(len(group.tokens), group.tokens.shape[1]) for group in groups]
-        positions = torch.cat(
-            [decoder.embed_positions.weight[: s.length].repeat(s.rows, 1) for s in spans]
-        )
+        places = decoder.embed_positions.weight
+        positions = torch.cat([places[: span.length].repeat(span.rows, 1) for span in spans])
         text = Ragged(decoder.embed_tokens(tokens) + positions, spans)
         states = run_stack(decoder, text, audio, self._recomputes).values
         logits = self.network.proj_out(states[inputs.scored])
