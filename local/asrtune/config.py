@@ -142,7 +142,7 @@ class _Loader(yaml.SafeLoader):
     """Leaves `no` as text, for Norwegian. Keys that want a boolean still read it as one."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
 
 
 def _parse_yaml(text: bytes | str, origin: str) -> Any:
