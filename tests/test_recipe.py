@@ -27,10 +27,8 @@ def clone(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def finished(clone):
-    """A third of the demo's corpus, prepared by one command and trained by another."""
-    names = [
-        n for n, row in DEMO.items() if n.startswith(("vm-", "conf")) and len(row["text"]) < 70
-    ]
+    """The demo's shorter clips, prepared by one command and trained by another."""
+    names = [name for name, row in DEMO.items() if 8 < len(row["text"]) < 60]
     write_corpus(clone / "my data.csv", names, [DEMO[name]["split"] for name in names])
     options = ["--data", "my data.csv", "--lang=ita", "--model", TINY, "--set", "epochs=3"]
     for command in ([*options, "--stop-stage", 2], ["--stage", 3, "--stop_stage", 5]):

@@ -48,7 +48,7 @@ class Monitor:
     def _show(self, label: str) -> None:
         done, total = map(sum, zip(*self._counts[label].values(), strict=True))
         if label not in self._bars:
-            self._bars[label] = _Bar(label, done)
+            self._bars[label] = _Bar(label, done, total)
         self._bars[label].show(done, total)
         if done >= total:
             self._bars.pop(label).close()
@@ -57,15 +57,23 @@ class Monitor:
 class _Bar:
     """Redrawn in place on a terminal; elsewhere a line now and then."""
 
-    def __init__(self, label: str, done: int) -> None:
+    def __init__(self, label: str, done: int, total: int) -> None:
         self._label, self._initial = label, done
         self._started = self._printed = time.monotonic()
-        self._bar = tqdm(desc=label, initial=done, leave=False, disable=None, smoothing=0)
+        self._bar = tqdm(
+            desc=label,
+            initial=done,
+            total=total,
+            bar_format=_BAR,
+            leave=False,
+            disable=None,
+            smoothing=0,
+        )
 
     def show(self, done: int, total: int) -> None:
         now = time.monotonic()
         if not self._bar.disable:
-            self._bar.n, self._bar.total, self._bar.bar_format = done, total, _BAR
+            self._bar.n, self._bar.total = done, total
             self._bar.refresh()
         elif now - self._printed >= _PLAIN_LINE_EVERY_SECONDS and done < total:
             self._printed = now

@@ -52,7 +52,7 @@ def work(experiment: Experiment, job: int) -> None:
 
     note(f"To train on: {len(kept)} clips, {spell_duration(seconds)}, {total} tokens.")
     for reason, count in Counter(left_out.values()).items():
-        note(f"Left out: {count} clips {reason}, listed in {folder / 'left_out'}")
+        note(f"Left out, {reason}: {count}, listed in {folder / 'left_out'}")
     if not kept:
         raise UserError("No clip fits this model. Cut the recordings, with start and end columns.")
     note(labeller.language_note(experiment.lang) or "")
