@@ -160,7 +160,7 @@ def test_search_gives_the_text_of_stock_generate(model, tiny, beam_size):
     stock = model.network.generate(
         stock_features(tiny, audio), language="it", task="transcribe", num_beams=beam_size
     )
-    assert model.transcribe(audio, "it", beam_size) == [
+    assert [found.text for found in model.transcribe(audio, "it", beam_size)] == [
         model.labeller.text(t) for t in stock.tolist()
     ]
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 
 NOTE = "note: "
 PROGRESS = "progress: "
@@ -27,6 +28,11 @@ class Meter:
         if now - self._reported_at >= _REPORT_EVERY_SECONDS or self._done >= self._total:
             self._reported_at = now
             print(f"{PROGRESS}{self._done} {self._total} {self._label}", flush=True)
+
+
+def some_of(names: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
 
 
 def spell_duration(seconds: float) -> str:

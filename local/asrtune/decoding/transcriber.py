@@ -12,7 +12,7 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import batches
 from asrtune.decoding.device import out_of_memory_remedy
-from asrtune.models.recogniser import Recogniser
+from asrtune.models.recogniser import Recogniser, Transcript
 from asrtune.models.window import Fit, window_seconds
 from asrtune.progress import Meter
 
@@ -25,8 +25,10 @@ class Transcriber:
     accelerator: Accelerator
     config: DecodeConfig
 
-    def __call__(self, utterances: Sequence[Utterance], fit: Fit, label: str) -> dict[str, str]:
-        """Text by id. A clip longer than the model's window is decoded whole, whatever `fit` is."""
+    def __call__(
+        self, utterances: Sequence[Utterance], fit: Fit, label: str
+    ) -> dict[str, Transcript]:
+        """By id. A clip longer than the model's window is decoded whole, whatever `fit` is."""
         full = self.model.labeller.window_seconds
         beam_size = self.config.beam_size
         budget = self.config.batch_seconds or _BATCH_SECONDS[self.accelerator.device.type]
@@ -42,7 +44,7 @@ class Transcriber:
             out_of_memory_remedy("--set decode.batch_seconds=30"),
         ):
             for u in (u for u in utterances if u.seconds > full):
-                texts[u.id] = self.model.transcribe_long(u.load(), u.lang, beam_size)
+                texts[u.id] = Transcript(self.model.transcribe_long(u.load(), u.lang, beam_size))
                 meter.advance()
             for lang in sorted({u.lang for u in utterances}):
                 fitting = [u for u in utterances if u.seconds <= full and u.lang == lang]
@@ -53,6 +55,9 @@ class Transcriber:
                     texts.update(zip((u.id for u in batch), found, strict=True))
                     meter.advance(len(batch))
         return texts
+
+    def texts(self, utterances: Sequence[Utterance], fit: Fit, label: str) -> dict[str, str]:
+        return {key: found.text for key, found in self(utterances, fit, label).items()}
 
 
 def _padded(audio: Wave, seconds: float) -> Wave:

@@ -17,6 +17,11 @@ class Batch(NamedTuple):
     targets: int  # how many terms the loss adds up
 
 
+class Transcript(NamedTuple):
+    text: str
+    looped: bool = False  # the first attempt never ended, and `text` is a later one
+
+
 class Recogniser(nn.Module, ABC):
     network: nn.Module  # the stock model, which LoRA adapts in place
     labeller: Labeller
@@ -33,7 +38,7 @@ class Recogniser(nn.Module, ABC):
     @abstractmethod
     def transcribe(
         self, windows: Sequence[Wave], lang: str, beam_size: int, abridged: bool = False
-    ) -> list[str]:
+    ) -> list[Transcript]:
         """Each window is heard at its own length, so its text does not depend on the others."""
 
     @abstractmethod

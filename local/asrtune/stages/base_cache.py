@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from asrtune.corpus.datadir import Utterance
-from asrtune.files import FORMAT, digest
+from asrtune.files import digest
 from asrtune.stages.experiment import Experiment
+
+_METHOD = 2  # of decoding; a change gets a new number, so that base and tuned are decoded alike
 
 
 def base_transcripts(
@@ -13,5 +15,5 @@ def base_transcripts(
 ) -> Path:
     heard = sorted((u.id, u.audio_digest, u.lang) for u in utterances)
     arithmetic = experiment.ngpu > 0, experiment.train.precision
-    key = digest([FORMAT, heard, experiment.model_id, beam_size, arithmetic])
+    key = digest([_METHOD, heard, experiment.model_id, beam_size, arithmetic])
     return experiment.dump / "decode" / key

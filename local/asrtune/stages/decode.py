@@ -9,6 +9,7 @@ from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.files import read_record, remove, write_record
 from asrtune.models import family_of
 from asrtune.models.window import Fit
+from asrtune.progress import note, some_of
 from asrtune.stages import prepare, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
@@ -74,7 +75,10 @@ def work(experiment: Experiment, job: int) -> None:
                         model.to(accelerator.device), accelerator, experiment.decode
                     )
                 fit: Fit = "short" if system == "tuned_short" else "full"
-                write_values(_shard(text, job), transcriber(mine, fit, f"{system}, {name}"))
+                found = transcriber(mine, fit, f"{system}, {name}")
+                if looped := [key for key in found if found[key].looped]:
+                    note(f"{system}, {name}: decoded again after a loop: {some_of(looped)}")
+                write_values(_shard(text, job), {key: found[key].text for key in found})
 
     decode_with(experiment.source.folder, SYSTEMS[:1])
     decode_with(experiment.folder / "model", SYSTEMS[1:])

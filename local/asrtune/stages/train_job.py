@@ -84,7 +84,7 @@ class TrainJob:
         experiment, validator = self._experiment, self._fresh_validator()
         cache = base_transcripts(experiment, self._valid, beam_size=1)
         if not cache.exists():
-            texts = validator.transcriber(self._valid, "full", "validating the base model")
+            texts = validator.transcriber.texts(self._valid, "full", "validating the base model")
             write_values(cache, texts)
         base = validator.judge(read_values(cache))
 

@@ -32,7 +32,7 @@ class Validator:
     utterances: Sequence[Utterance]
 
     def run(self, fit: Fit) -> Score:
-        return self.judge(self.transcriber(self.utterances, fit, "validating"))
+        return self.judge(self.transcriber.texts(self.utterances, fit, "validating"))
 
     def judge(self, texts: Mapping[str, str]) -> Score:
         return score({u.id: u.text for u in self.utterances}, texts, self.utterances[0].lang)

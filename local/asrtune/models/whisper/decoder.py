@@ -1,5 +1,6 @@
 """Whisper's decoder a token at a time, with a cache that the beams of a clip share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,19 +16,20 @@ _Cache = list[tuple[Tensor, Tensor]]  # keys and values for each layer
 class CachedDecoder:
     """Runs the stock model's own layers, for `search`."""
 
-    def __init__(self, network: Any, encoded: Ragged) -> None:
+    def __init__(self, network: Any, encoded: Ragged, chosen: Sequence[int]) -> None:
+        """`chosen` are the clips of `encoded` to decode."""
         self._decoder, self._output = network.model.decoder, network.proj_out
         self._never = network.generation_config.suppress_tokens or []
         self._not_first = network.generation_config.begin_suppress_tokens or []
         clips = [clip for group in encoded.groups() for clip in group]
-        audio = pad_sequence(clips, batch_first=True)
+        audio = pad_sequence([clips[n] for n in chosen], batch_first=True)
         self._device = audio.device
         biases = [
             audio.new_zeros(span.length) if span.bias is None else span.bias.flatten()
             for span in encoded.spans
             for _ in range(span.rows)
         ]
-        bias = pad_sequence(biases, batch_first=True, padding_value=-torch.inf)
+        bias = pad_sequence([biases[n] for n in chosen], batch_first=True, padding_value=-torch.inf)
         self._bias = bias[:, None, None]
         self._audio = [_project(layer.encoder_attn, audio) for layer in self._decoder.layers]
         self._past: _Cache = []

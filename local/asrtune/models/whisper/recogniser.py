@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
-from asrtune.models.recogniser import Batch, Recogniser
-from asrtune.models.search import search
+from asrtune.models.loops import TEMPERATURES, search_without_loops
+from asrtune.models.recogniser import Batch, Recogniser, Transcript
 from asrtune.models.whisper import Settings, checkpoint
 from asrtune.models.whisper.decoder import CachedDecoder
 from asrtune.models.whisper.features import LogMel
@@ -26,6 +27,7 @@ from asrtune.models.whisper.silence import Layout, abridge
 from asrtune.models.window import Window
 
 _TINY_WIDTH = 384
+_LOOP_COMPRESSION_RATIO = 3.0  # of token ids; the usual 1.35 also catches scripts spelt in bytes
 
 
 class _Group(NamedTuple):
@@ -96,7 +98,7 @@ class WhisperRecogniser(Recogniser):
 
     def transcribe(
         self, windows: Sequence[Wave], lang: str, beam_size: int, abridged: bool = False
-    ) -> list[str]:
+    ) -> list[Transcript]:
         groups = _alike(map(len, windows))
         stacked = [np.stack([windows[n] for n in members]) for members in groups]
         layouts = [self._layout(audio.shape[1], [0.5]) if abridged else None for audio in stacked]
@@ -106,22 +108,26 @@ class WhisperRecogniser(Recogniser):
         room = self.network.config.max_target_positions - len(prefix)
         # Only a loop writes more tokens than there are frames.
         limits = [min(room, span.length) for span in encoded.spans for _ in range(span.rows)]
-        decoder = CachedDecoder(self.network, encoded)
-        found = search(decoder, prefix, self.labeller.end, limits, beam_size)
-        ordered = sorted(zip(chain(*groups), found, strict=True))
-        return [self.labeller.text(tokens) for _, tokens in ordered]
+        start = partial(CachedDecoder, self.network, encoded)
+        found, looped = search_without_loops(start, prefix, self.labeller.end, limits, beam_size)
+        order = np.argsort(list(chain(*groups))).tolist()
+        return [Transcript(self.labeller.text(found[n]), n in looped) for n in order]
 
     def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> str:
         """By Whisper's own method, which moves the window to the last timestamp it wrote."""
         features = self._features(audio[None])
         code = self.labeller.language_code(lang)
-        tokens = self.network.generate(
-            features,
-            attention_mask=torch.ones_like(features[:, 0], dtype=torch.long),
-            return_timestamps=True,
-            num_beams=beam_size,
-            **({"language": code, "task": "transcribe"} if code else {}),
-        )
+        with torch.random.fork_rng([features.device] if features.is_cuda else []):
+            torch.manual_seed(0)
+            tokens = self.network.generate(
+                features,
+                attention_mask=torch.ones_like(features[:, 0], dtype=torch.long),
+                return_timestamps=True,
+                num_beams=beam_size,
+                temperature=(0.0, *TEMPERATURES),
+                compression_ratio_threshold=_LOOP_COMPRESSION_RATIO,
+                **({"language": code, "task": "transcribe"} if code else {}),
+            )
         return self.labeller.text(tokens[0].tolist())
 
     def lower_layers(self, count: int) -> list[nn.Module]:

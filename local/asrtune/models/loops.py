@@ -1,0 +1,60 @@
+"""Getting out of repetition loops, as Whisper's stock runtimes do: by sampling, ever more freely."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from asrtune.models.search import Decoder, search
+
+TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
+_PHRASE_TOKENS = 8
+
+
+def search_without_loops(
+    start: Callable[[Sequence[int]], Decoder],
+    prefix: Sequence[int],
+    end: int,
+    max_tokens: Sequence[int],
+    beam_size: int,
+) -> tuple[list[tuple[int, ...]], list[int]]:
+    """The tokens of each clip, and which clips looped. `start` makes a decoder for some clips.
+
+    Only a text that never ends counts as a loop, since people repeat themselves too.
+    """
+    found = search(start(range(len(max_tokens))), prefix, end, max_tokens, beam_size)
+    looped = [n for n, text in enumerate(found) if len(text) == max_tokens[n] and _repeats(text)]
+    pending = looped
+    for seed, temperature in enumerate(TEMPERATURES):
+        if pending:
+            sampler = _Sampler(start(pending), temperature, seed)
+            retried = search(sampler, prefix, end, [max_tokens[n] for n in pending], beam_size=1)
+            for n, text in zip(pending, retried, strict=True):
+                found[n] = text
+            pending = [n for n in pending if _repeats(found[n])]
+    return found, looped
+
+
+def _repeats(tokens: tuple[int, ...]) -> bool:
+    """Whether most phrases have come before. A compression ratio would depend on the script."""
+    phrases = [tokens[n : n + _PHRASE_TOKENS] for n in range(len(tokens) - _PHRASE_TOKENS + 1)]
+    return 2 * len(set(phrases)) < len(phrases)
+
+
+class _Sampler:
+    """Adds Gumbel noise, so that the best token is a sampled one.
+
+    Every row gets the same noise, which makes a clip's text independent of its batch.
+    """
+
+    def __init__(self, decoder: Decoder, temperature: float, seed: int) -> None:
+        self._decoder, self._temperature = decoder, temperature
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        scores = self._decoder.advance(tokens)
+        noise = -torch.empty(scores.shape[1]).exponential_(generator=self._generator).log()
+        return scores + self._temperature * noise.to(scores.device)
+
+    def keep(self, rows: list[int], clips: list[int]) -> None:
+        self._decoder.keep(rows, clips)
