@@ -9,32 +9,37 @@
 # shellcheck disable=SC2034  # local/parse_options.sh reads the variables, and their comments
 set -euo pipefail
 
-stage=1        # first stage to run
-stop_stage=5   # last stage to run; 0 only sets up
+stage=1          # first stage to run
+stop_stage=5     # last stage to run; 0 only sets up
 
-data=          # a corpus to split: a CSV table or a Kaldi folder
-train_data=    # or the splits one by one; those not given are taken from training
-valid_data=    # validation set, which chooses the checkpoint
-test_data=     # test set; repeat for several
-lang=          # ISO 639-1 or 639-3 code of the recordings
-encoding=      # of the tables, if not UTF-8 or UTF-16
-audio_column=  # a table's column of audio paths, if its name is unusual
-text_column=   # a table's column of transcripts, likewise
+data=            # a table, a folder or hf:NAME, in any form of docs/data.md; repeats
+train_data=      # or the splits one by one; those not given are taken from training
+valid_data=      # validation set, which chooses the checkpoint
+test_data=       # test set; repeat for several
+lang=            # ISO 639-1 or 639-3 code; write --data de=PATH for a corpus in another
+encoding=        # of the tables, if not UTF-8 or UTF-16
+audio_column=    # name or number of the column of audio, where there is a doubt
+text_column=     # likewise for the transcripts
+split_seed=      # draws another split; default 0
+max_train_clips= # for a trial run, train on a sample of this size
+max_eval_clips=  # likewise for the validation set and each test set
 
-model=         # hub name or folder; default openai/whisper-small
-method=        # lora (default) or full
-train_config=  # YAML laid over the method's preset in conf/
-decode_config= # YAML laid over conf/decode.yaml
-set=           # key=value laid over both, as in epochs=3 or beam_size=5; repeats
+model=           # hub name or folder; default openai/whisper-small
+method=          # lora (default) or full
+train_config=    # YAML laid over the method's preset in conf/
+decode_config=   # YAML laid over conf/decode.yaml
+set=             # key=value laid over both, as in epochs=3 or beam_size=5; repeats
+normaliser=      # for scoring: basic (default) or whisper_english
 
-tag=           # the experiment's name; default MODEL_METHOD_LANG
-workdir=       # where data/, dump/ and exp/ go; default the current folder
-recipe=        # a folder with its own local/data.sh and conf/recipe.yaml
-nj=            # parallel jobs; default one for each core, up to 16
-ngpu=          # 1 or 0; default 1 if a GPU is present
-cmd_backend=   # overrides the one in cmd.sh
+tag=             # the experiment's name; default MODEL_METHOD_LANG
+workdir=         # where data/, dump/ and exp/ go; default the current folder
+recipe=          # a folder with its own local/data.sh and conf/recipe.yaml
+nj=              # parallel jobs; default one for each core, up to 16
+ngpu=            # 1 or 0; default 1 if a GPU is present
+cmd_backend=     # overrides the one in cmd.sh
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+. "$root/local/die.sh"
 . "$root/local/parse_options.sh"
 . "$root/cmd.sh"
 . "$root/path.sh"

@@ -34,7 +34,7 @@ def run_asrtune(workdir: Path, method: str, epochs: int, seed: int = 0) -> Run:
     options = ["--workdir", workdir, "--tag", folder.name, "--method", method]
     options += ["--set", f"epochs={epochs}", "--set", f"seed={seed}"]
     command = [ROOT / "run.sh", "--stage", "3", "--stop_stage", "3", *options]
-    seconds, peak = _timed(command, workdir / f"asrtune_{folder.name}.log")
+    seconds, peak = timed(command, workdir / f"asrtune_{folder.name}.log")
     summary = json.loads((folder / "train.json").read_bytes())
     wer = summary["valid"]["tuned"]["wer"]
     return Run(folder / "model", seconds, summary["step_seconds"], peak, wer)
@@ -45,7 +45,7 @@ def run_trainer(workdir: Path, method: str, epochs: int, lang: str, setup: str) 
     shutil.rmtree(folder, ignore_errors=True)
     options = ["--lang", lang, "--method", method, "--setup", setup, "--epochs", str(epochs)]
     command = [sys.executable, ROOT / "benchmarks/trainer.py", workdir / "data", folder, *options]
-    seconds, peak = _timed([*command, "--model", MODEL], folder.with_suffix(".log"))
+    seconds, peak = timed([*command, "--model", MODEL], folder.with_suffix(".log"))
     summary = json.loads((folder / "train.json").read_bytes())
     return Run(folder / "model", seconds, summary["step_seconds"], peak, summary["valid_wer"])
 
@@ -54,7 +54,7 @@ def trainer_folder(workdir: Path, method: str, setup: str) -> Path:
     return workdir / f"trainer_{setup}_{method}"
 
 
-def _timed(command: list[Any], log: Path) -> tuple[float, int]:
+def timed(command: list[Any], log: Path) -> tuple[float, int]:
     started = time.perf_counter()
     with open(log, "wb") as output:
         process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)

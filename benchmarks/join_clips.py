@@ -8,8 +8,9 @@ import numpy as np
 import soundfile
 
 from asrtune.corpus.audio import SAMPLE_RATE, decode
-from asrtune.corpus.rows import ReadOptions
-from asrtune.corpus.table import read_table
+from asrtune.corpus.readers.file import read_file
+from asrtune.corpus.readers.options import ReadOptions
+from asrtune.corpus.readers.paths import Finder
 
 _PAUSE = np.zeros(SAMPLE_RATE // 4, np.int16)
 
@@ -27,8 +28,10 @@ def main() -> None:
         table = csv.writer(file)
         table.writerow(["audio", "text"])
         audio, texts = _PAUSE[:0], []
-        for n, row in enumerate(read_table(args.table, ReadOptions(Path.cwd())).rows):
-            samples = decode(row.clip.recording)
+        for n, row in enumerate(
+            read_file(args.table.resolve(), ReadOptions(Finder(Path.cwd()))).rows
+        ):
+            samples = np.concatenate(list(decode(row.clip.recording.path)))
             if len(audio) + len(samples) + len(_PAUSE) > longest:
                 continue
             audio = np.concatenate([audio, samples, _PAUSE])

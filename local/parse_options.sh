@@ -2,18 +2,13 @@
 # Sourced by run.sh. An option is a line `name=default  # help` of that script, and is written
 # --name value or --name=value, with - and _ alike. `given` collects those meant for Python.
 
-die() {
-  echo "error: $*" >&2
-  exit 1
-}
-
 declaration='^([a-z_]+)=([^ ]*) +# (.*)$'
 names=" "
 help=
 while IFS= read -r line; do
   if [[ $line =~ $declaration ]]; then
     names+="${BASH_REMATCH[1]} "
-    printf -v line '  --%-15s%s%s' "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]}" \
+    printf -v line '  --%-17s%s%s' "${BASH_REMATCH[1]}" "${BASH_REMATCH[3]}" \
       "${BASH_REMATCH[2]:+; default ${BASH_REMATCH[2]}}"
     help+=$line$'\n'
   elif [[ $line == "# shellcheck"* ]]; then

@@ -8,10 +8,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 venv=$root/.venv
 extra=${1-}
 
-die() {
-  echo "error: $*" >&2
-  exit 1
-}
+. "$root/local/die.sh"
 
 active=${VIRTUAL_ENV:-${CONDA_PREFIX-}}
 if [[ -n $active && ! $active -ef $venv && -x $active/bin/asrtune ]]; then

@@ -1,13 +1,15 @@
 import shutil
 
 import pytest
+import soundfile
 import torch
 from accelerate.state import AcceleratorState
 from hypothesis import settings
 from transformers import GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
 from asrtune.models.source import ModelSource
-from helpers import SENTENCES, TINY, write_corpus
+from forms import Clip, clean
+from helpers import DEMO, SENTENCES, TINY, prepare, speech, write_corpus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -56,3 +58,24 @@ def mini(miniature):
 def corpus(tmp_path):
     splits = ["train"] * 12 + ["valid"] * 2 + ["test"] * 2
     return write_corpus(tmp_path / "corpus.csv", SENTENCES[:16], splits)
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """Twelve clips of six speakers, for the writers in forms.py."""
+    folder, made = tmp_path_factory.mktemp("clips"), []
+    names = [name for name in SENTENCES if " " in DEMO[name]["text"]][:12]
+    for n, (name, split) in enumerate(
+        zip(names, ["train"] * 8 + ["valid", "valid", "test", "test"], strict=True)
+    ):
+        speaker = str(11 + n // 2)
+        key = f"{speaker}-7-{n:04}"
+        soundfile.write(folder / f"{key}.flac", speech(name), 16000)
+        made.append(Clip(key, folder / f"{key}.flac", DEMO[name]["text"], speaker, split))
+    return made
+
+
+@pytest.fixture(scope="session")
+def expected(tmp_path_factory, clips):
+    folder = tmp_path_factory.mktemp("expected")
+    return prepare(folder, data=clean(folder, clips))

@@ -1,14 +1,20 @@
 import csv
 import json
 import os
+import re
+import shutil
 import subprocess
+import sys
 import time
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 from asrtune.config import AugmentConfig
 from asrtune.corpus.audio import decode, to_wave
-from asrtune.corpus.rows import Recording
+from asrtune.corpus.kaldi import read_values
 from asrtune.stages.options import configure
 from asrtune.training.plan import Planner
 from asrtune.training.schedule import Schedule
@@ -28,7 +34,11 @@ def audio_path(name):
 
 
 def speech(name):
-    return to_wave(decode(Recording("file", str(audio_path(name)))))
+    return to_wave(samples_of(audio_path(name)))
+
+
+def samples_of(path, *channel):
+    return np.concatenate(list(decode(path, *channel)))
 
 
 def write_corpus(path, names, splits=None):
@@ -43,7 +53,9 @@ def write_corpus(path, names, splits=None):
 
 def experiment(workdir, *overrides, **options):
     pairs = [
-        f"{name}={value}" for name, value in {"workdir": workdir, "ngpu": 0, **options}.items()
+        f"{name}={value}"
+        for name, given in {"workdir": workdir, "ngpu": 0, **options}.items()
+        for value in (given if isinstance(given, list) else [given])
     ]
     return configure(ROOT, pairs + [f"set={override}" for override in overrides])
 
@@ -62,20 +74,55 @@ def run_stages(chosen, *names):
     return worked
 
 
+def prepare(workdir, **options):
+    chosen = experiment(workdir, **{"lang": "it", "model": TINY, **options})
+    run_stages(chosen, "prepare")
+    return chosen
+
+
+def rejected(chosen):
+    rows = (chosen.data / "rejected.tsv").read_text().splitlines()[1:]
+    return [(int(line), reason) for _, line, reason in (row.split("\t") for row in rows)]
+
+
+def tables(chosen, *names):
+    """By split and name."""
+    folders = sorted(p for p in chosen.data.iterdir() if (p / "text").exists())
+    return {(f.name, name): read_values(f / name) for f in folders for name in names}
+
+
 def planner(examples, labeller, config, steps_per_epoch):
     schedule = Schedule(steps_per_epoch, steps_per_epoch, 1, 0, "linear", AugmentConfig())
     return Planner(examples, labeller, config, schedule)
 
 
-def run_sh(cwd, *options, root=ROOT, **environment):
+def call(cwd, *command, **environment):
     return subprocess.run(
-        [root / "run.sh", *map(str, options)],
+        list(map(str, command)),
         cwd=cwd,
         env=os.environ | environment,
         capture_output=True,
         text=True,
         check=False,
     )
+
+
+def run_sh(cwd, *options, root=ROOT, **environment):
+    return call(cwd, root / "run.sh", *options, **environment)
+
+
+def asrtune(cwd, *arguments):
+    return call(cwd, Path(sys.executable).with_name("asrtune"), *arguments)
+
+
+def sclite(folder):
+    """The words and the errors that NIST's scorer finds in the trn files of `folder`."""
+    if not shutil.which("sctk"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Debian's package sctk")
+    files = ["-r", "ref.trn", "trn", "-h", "hyp.trn", "trn"]
+    report = call(folder, "sctk", "sclite", *files, "-i", "rm", "-s", "-o", "rsum", "stdout").stdout
+    counts = re.findall(r"\d+", re.search(r"\| Sum +\|.*", report)[0])
+    return int(counts[1]), int(counts[6])
 
 
 def read_json(path):

@@ -1,24 +1,16 @@
-import os
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from helpers import wait_for
+from helpers import call, wait_for
 
 LAUNCH = [sys.executable, "-m", "asrtune.jobs"]
 
 
 def launch(cwd, *words, **environment):
-    return subprocess.run(
-        [*LAUNCH, *words],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    return call(cwd, *LAUNCH, *words, **environment)
 
 
 def is_gone(pid):

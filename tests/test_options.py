@@ -75,3 +75,17 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "r.json").write_text(f'{{"format": {FORMAT + 1}}}')
     with pytest.raises(UserError, match="newer asrtune"):
         read_record(tmp_path / "r.json")
+
+
+ALIASES = "a0: &a0 [x, x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)
+)
+
+
+@pytest.mark.parametrize(
+    "content", ["a: " + "[" * 50_000, "a: &a {b: *a}", ALIASES, "#" * 100_001], ids=range(4)
+)
+def test_a_config_past_the_limits_is_refused(tmp_path, content):
+    (tmp_path / "c.yaml").write_text(content)
+    with pytest.raises(UserError, match=r"nests more than 20 deep|over 100,000 bytes"):
+        experiment(tmp_path, data="x.csv", lang="it", model=TINY, train_config=tmp_path / "c.yaml")

@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 
 import kaldiio
 import numpy as np
@@ -6,9 +7,11 @@ import pytest
 import soundfile
 import soxr
 
+import forms
 from asrtune.corpus.kaldi import read_values
 from asrtune.errors import UserError
 from asrtune.scoring.normalise import normalise
+from asrtune.stages import prepare as stage
 from helpers import (
     CORPUS,
     DEMO,
@@ -16,21 +19,13 @@ from helpers import (
     TINY,
     audio_path,
     experiment,
+    prepare,
+    rejected,
     run_stages,
     speech,
+    tables,
     write_corpus,
 )
-
-
-def prepare(workdir, **options):
-    chosen = experiment(workdir, lang="it", model=TINY, **options)
-    run_stages(chosen, "prepare")
-    return chosen
-
-
-def rejected(chosen):
-    rows = (chosen.data / "rejected.tsv").read_text().splitlines()[1:]
-    return [(int(line), reason) for _, line, reason in (row.split("\t") for row in rows)]
 
 
 def test_the_demo_is_small_and_its_splits_share_no_sentence():
@@ -78,14 +73,14 @@ def test_test_audio_is_never_trained_on(tmp_path, corpus):
     with open(corpus, "a") as table:
         table.write("copy.opus,other words,train\n")
     assert rejected(prepare(tmp_path, data=corpus)) == [
-        (18, f"same audio as {SENTENCES[15]} in the test set")
+        (18, f"same audio as a clip of the test set: {SENTENCES[15]}")
     ]
 
 
 def test_a_kaldi_folder_with_segments_commands_and_arks(tmp_path, corpus):
     folder, wave = tmp_path / "kaldi/train", speech("demo-congrats")
     folder.mkdir(parents=True)
-    soundfile.write(tmp_path / "kaldi/r.wav", wave, 16000)
+    soundfile.write(tmp_path / "r.wav", wave, 16000)
     entries = {"a": (8000, (wave[::2] * 32767).astype(np.int16))}
     kaldiio.save_ark(str(tmp_path / "w.ark"), entries)
     kaldiio.save_ark(str(tmp_path / "p.ark"), entries, write_function="pickle")
@@ -116,8 +111,8 @@ def test_a_kaldi_folder_with_segments_commands_and_arks(tmp_path, corpus):
     )
     np.testing.assert_array_equal(chosen.utterances("train")[1].load(), wave[16000:48000])
     overshoot, pickled, failed = (reason for _, reason in rejected(chosen))
-    assert "outside a recording" in overshoot
-    assert "no audio at" in pickled
+    assert "outside its recording" in overshoot
+    assert "no audio in the ark" in pickled
     assert "exited 1: oops" in failed
 
 
@@ -148,7 +143,10 @@ def test_a_bad_corpus_stops_the_run_and_loses_nothing(tmp_path, corpus):
     ):
         prepare(tmp_path, data=tmp_path / "bad.csv")
     continued = experiment(tmp_path)
-    assert (continued.options.data, continued.utterances("train")) == (corpus, before)
+    assert (continued.options.data[0].location, continued.utterances("train")) == (
+        str(corpus),
+        before,
+    )
 
 
 def test_a_test_set_with_no_usable_row_is_not_replaced_by_training_clips(tmp_path, corpus):
@@ -182,25 +180,100 @@ def test_a_changed_corpus_is_prepared_anew_and_the_old_one_kept(tmp_path, corpus
     assert run_stages(chosen, "prepare") == ["prepare"]
     assert read_values(chosen.data / "train/text")[SENTENCES[0]] == "corrected"
     assert read_values(chosen.data / "previous/1/train/text") == old
-    assert len(list((chosen.dump / "audio").iterdir())) == 1  # the audio was not decoded again
+    assert len(list(chosen.dump.glob("audio/*.ark"))) == 1  # the audio was not decoded again
 
 
 def test_a_working_folder_can_be_moved_with_the_corpus_in_it(tmp_path, corpus):
     (tmp_path / "old").mkdir()
     run_stages(prepare(tmp_path / "old", data=corpus.rename(tmp_path / "old/c.csv")), "stats")
     moved = experiment((tmp_path / "old").rename(tmp_path / "new"))
-    assert moved.options.data == tmp_path / "new/c.csv"
+    assert moved.options.data[0].location == str(tmp_path / "new/c.csv")
     assert run_stages(moved, "stats") == []
     np.testing.assert_array_equal(moved.utterances("train")[0].load(), speech(min(SENTENCES[:12])))
 
 
-def test_stage_2_lists_what_training_leaves_out(tmp_path, corpus):
-    with open(corpus, "a") as table:
-        table.write(f"{audio_path('priv-callee-options')},lungo,train\n")
-        table.write(f"{audio_path('added')},{'parola ' * 500},train\n")
-    chosen = prepare(tmp_path, data=corpus)
-    run_stages(chosen, "stats")
-    assert read_values(chosen.folder / "stats/left_out") == {
-        "added": "more than the 442 tokens that fit in a window",
-        "priv-callee-options": "longer than the model's window of 30 s",
+def test_added_rows_move_no_old_row_and_only_they_are_decoded(tmp_path):
+    before = prepare(tmp_path, data=write_corpus(tmp_path / "c.csv", SENTENCES[30:60]))
+    old = tables(before, "wav.scp")
+    new = tables(
+        prepare(tmp_path, data=write_corpus(tmp_path / "c.csv", SENTENCES[:90])), "wav.scp"
+    )
+    assert all(new[key].items() > table.items() for key, table in old.items())
+
+
+def test_an_interrupted_run_decodes_only_what_is_missing(tmp_path):
+    chosen = experiment(
+        tmp_path, data=write_corpus(tmp_path / "c.csv", SENTENCES[:40]), lang="it", model=TINY, nj=2
+    )
+    assert stage.begin(chosen) == 2
+    stage.work(chosen, 2)
+    (first,) = chosen.dump.glob("audio/*.ark")
+    written = first.stat().st_mtime_ns
+    run_stages(chosen, "prepare")
+    arks = [place.split(":")[0] for t in tables(chosen, "wav.scp").values() for place in t.values()]
+    assert (len(arks), arks.count(str(first)), first.stat().st_mtime_ns) == (40, 20, written)
+
+    first.unlink()
+    assert run_stages(chosen, "prepare") == ["prepare"]
+    assert all(len(u.load()) for u in chosen.utterances("train"))
+
+
+def test_a_segment_that_overlaps_a_test_segment_is_never_trained_on(tmp_path):
+    spans = [(0, 2, "train"), (2, 4, "train"), (4, 6, "test"), (5.5, 8, "train"), ("", "", "train")]
+    rows = [
+        (audio_path("demo-congrats"), f"t {n}", *span)
+        for n, span in enumerate([*spans, (9, 11, "valid")])
+    ]
+    chosen = prepare(
+        tmp_path,
+        data=forms.table(tmp_path / "c.csv", [("audio", "text", "start", "end", "split"), *rows]),
+    )
+    assert [u.text for u in chosen.utterances("train")] == ["t 0", "t 1"]
+    assert rejected(chosen) == [
+        (line, "overlaps a clip of the test set: demo-congrats") for line in (5, 6)
+    ]
+
+
+def test_equal_file_names_in_two_folders_get_their_own_ids(tmp_path, clips):
+    for n, clip in enumerate(clips):
+        forms.place(clip, tmp_path / f"day {n % 2}" / f"{n // 2}.flac")
+    rows = [(f"day {n % 2}/{n // 2}.flac", clip.text) for n, clip in enumerate(clips)]
+    chosen = prepare(tmp_path, data=forms.table(tmp_path / "c.csv", rows))
+    found = {u.text: u.seconds for s in ("train", "valid", "test") for u in chosen.utterances(s)}
+    assert found == {clip.text: soundfile.info(clip.audio).duration for clip in clips}
+
+
+def test_several_corpora_and_languages_are_each_in_every_set(tmp_path):
+    italian = write_corpus(tmp_path / "a.csv", SENTENCES[:20])
+    own_splits = ["train"] * 4 + ["valid", "test"]
+    german = write_corpus(tmp_path / "b.csv", SENTENCES[20:26], own_splits)
+    chosen = prepare(tmp_path, data=[italian, f"deu={german}"])
+    counts = {split: Counter(t.values()) for (split, _), t in tables(chosen, "utt2lang").items()}
+    assert counts == {
+        "train": {"it": 16, "de": 4},
+        "valid": {"it": 2, "de": 1},
+        "test": {"it": 2, "de": 1},
     }
+
+
+def test_a_corpus_in_another_language_than_lang_is_a_doubt(tmp_path, clips):
+    folder = forms.common_voice(tmp_path / "in", clips)
+    with pytest.raises(UserError, match=r"the corpus says it.*--data sc=PATH"):
+        prepare(tmp_path, data=folder, lang="sc")
+    assert prepare(tmp_path, data=f"sc={folder}", lang="sc").utterances("test")[0].lang == "sc"
+
+
+def test_caps_decode_only_a_sample_and_list_the_rest(tmp_path):
+    data = write_corpus(tmp_path / "c.csv", SENTENCES[:100])
+    chosen = prepare(tmp_path, data=data, max_train_clips=12, max_eval_clips=1)
+    assert [len(t) for t in tables(chosen, "text").values()] == [1, 12, 1]
+    assert len(rejected(chosen)) == 86
+    assert sum(len(np.load(index)) for index in chosen.dump.glob("audio/*.npy")) < 25
+    assert tables(prepare(tmp_path, data=data), "text") == tables(
+        prepare(tmp_path / "fresh", data=data), "text"
+    )
+
+
+def test_too_few_clips_are_refused(tmp_path):
+    with pytest.raises(UserError, match="too few"):
+        prepare(tmp_path, data=write_corpus(tmp_path / "c.csv", SENTENCES[:2]))

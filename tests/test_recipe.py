@@ -1,5 +1,6 @@
 """run.sh as a user calls it."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,9 +11,9 @@ import pytest
 from transformers import pipeline
 
 from asrtune.corpus.datadir import read_datadir
-from asrtune.corpus.kaldi import read_values
+from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.stages.experiment import Options
-from helpers import DEMO, ROOT, TINY, read_json, run_sh, wait_for, write_corpus
+from helpers import DEMO, ROOT, TINY, asrtune, read_json, run_sh, sclite, wait_for, write_corpus
 
 TAG = "whisper-tiny_lora_it"
 
@@ -57,6 +58,44 @@ def test_the_stock_pipeline_gives_the_text_that_was_scored(finished, clone):
     outputs = recognise([u.load() for u in clips], generate_kwargs={"num_beams": 1})
     scored = read_values(folder / "decode/tuned/test/text")
     assert [output["text"].strip() for output in outputs] == [scored[u.id] for u in clips]
+
+
+def test_the_score_command_gives_the_objects_of_results_json(finished, clone):
+    files = clone / "data/test/text", finished[1] / "decode/tuned/test/text"
+    printed = json.loads(asrtune(clone, "score", *files, "--lang", "it", "--json").stdout)
+    assert printed == read_json(finished[1] / "results.json")["sets"]["test"]["tuned"]
+
+
+def test_errors_on_real_decodes_agree_with_sclite(finished):
+    for system in ("base", "tuned"):
+        ours = read_json(finished[1] / "results.json")["sets"]["test"][system]
+        words, errors = sclite(finished[1] / "score" / system / "test")
+        assert words == ours["words"]
+        assert (
+            0.995 * errors
+            <= ours["substitutions"] + ours["deletions"] + ours["insertions"]
+            <= errors
+        )
+
+
+def test_two_experiments_are_compared_on_the_clips_that_they_share(finished, clone, tmp_path):
+    """The other one has the base model's transcripts, other ids, and one clip fewer."""
+    other = shutil.copytree(
+        finished[1], tmp_path / "other", ignore=shutil.ignore_patterns("model", "checkpoints")
+    )
+    shutil.copy(other / "decode/base/test/text", other / "decode/tuned/test/text")
+    for table in [other / "decode/tuned/test/text", *other.glob("score/reference/test/*")]:
+        write_values(table, {f"x{key}": value for key, value in read_values(table).items()})
+    scores = read_json(finished[1] / "results.json")["sets"]["test"]
+    compared = json.loads(asrtune(clone, "compare", other, TAG, "--json").stdout)["sets"]["test"]
+    assert compared["gain"] == scores["gain"]
+
+    text = other / "score/reference/test/text"
+    write_values(text, dict(list(read_values(text).items())[1:]))
+    result = asrtune(clone, "compare", TAG, other)
+    assert f"{other} is WORSE" in result.stdout and "1 test clips are in only one" in result.stderr
+    write_values(text, dict.fromkeys(read_values(text), "other words"))
+    assert "no test clip in common" in asrtune(clone, "compare", TAG, other).stderr
 
 
 def test_a_rerun_does_nothing_and_needs_no_network(finished, clone):

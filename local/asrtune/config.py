@@ -18,6 +18,9 @@ from pydantic import (
 
 from asrtune.errors import UserError
 
+MAX_CONFIG_BYTES = 100_000  # also the most values, once aliases are written out
+MAX_NESTING = 20
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Speed = Annotated[float, Field(ge=0.5, le=2)]
@@ -101,7 +104,8 @@ AnySection = TypeVar("AnySection", bound=Section)
 
 
 def read_layer(path: Path) -> Layer:
-    values = _parse_yaml(path.read_bytes(), str(path)) or {}
+    with open(path, "rb") as file:
+        values = _parse_yaml(file.read(MAX_CONFIG_BYTES + 1), str(path)) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold lines of the form `key: value`.")
     return str(path), values
@@ -113,6 +117,8 @@ def override_layer(assignment: str) -> Layer:
     dotted, equals, text = assignment.partition("=")
     if not (equals and dotted and text.strip()):
         raise UserError(f"{origin}: write key=value, as in --set epochs=3.")
+    if dotted.count(".") >= MAX_NESTING:
+        raise UserError(f"--set: keys nest more than {MAX_NESTING} deep.")
     value = _parse_yaml(text, origin)
     for key in reversed(dotted.strip().split(".")):
         value = {key: value}
@@ -146,10 +152,37 @@ _Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
 
 
 def _parse_yaml(text: bytes | str, origin: str) -> Any:
+    if len(text) > MAX_CONFIG_BYTES:
+        raise UserError(f"{origin[:200]} is over {MAX_CONFIG_BYTES:,} bytes. Is it a config?")
     try:
+        _check_size(text, origin)
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{origin} is not valid YAML: {error}") from None
+
+
+def _check_size(text: bytes | str, origin: str) -> None:
+    """On the parser's events, before anything is built. An alias counts as what it stands for."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # the values and the depth under each
+    parents: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # likewise, for the open ones
+    for event in yaml.parse(text, _Loader):
+        anchor, values, depth = getattr(event, "anchor", None), 1, 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            anchors[anchor] = (0, MAX_NESTING + 1)  # inside itself, an alias nests without end
+            parents.append((anchor, 0, 0))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values, depth = parents.pop()
+            depth += 1
+            anchors[anchor] = values, depth
+        elif isinstance(event, yaml.AliasEvent):
+            values, depth = anchors.get(anchor, (1, 0))
+        name, total, deepest = parents[-1]
+        parents[-1] = name, total + values, max(deepest, depth)
+        if len(parents) - 1 + depth > MAX_NESTING or total + values > MAX_CONFIG_BYTES:
+            raise UserError(
+                f"{origin[:200]} nests more than {MAX_NESTING} deep, "
+                f"or holds over {MAX_CONFIG_BYTES:,} values."
+            )
 
 
 def _merge(old: Any, new: Any) -> Any:

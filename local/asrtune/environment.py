@@ -9,7 +9,7 @@ from pathlib import Path
 
 _TRIAL = """
 import av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
-import webencodings, yaml
+import datasets, language_data, pyarrow.parquet, python_calamine, webencodings, yaml
 import accelerate, peft, torch, torch.utils.tensorboard
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 torch.ones(2).numpy()

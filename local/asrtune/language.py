@@ -10,18 +10,30 @@ _SAME_DISTANCE = 1  # CLDR distances: Bokmål is 1 from Norwegian, Swiss German 
 _RELATED_DISTANCE = 40  # and Wolof 34 from French, which its speakers also know
 
 
+def is_code(text: str) -> bool:
+    try:
+        language = Language.get(text)
+    except ValueError:
+        return False
+    return bool(language.language) and language.is_valid()
+
+
 def standard_code(code: str) -> str:
     """The shortest ISO 639 code of a language: `ita` and `it-IT` give `it`."""
+    if not is_code(code):
+        raise UserError(
+            f"--lang {code} is not an ISO 639-1 or 639-3 code, such as sv or swe. "
+            "For a language that has none, use qaa."
+        )
+    return str(Language.get(code).prefer_macrolanguage().language)
+
+
+def named(text: str) -> str | None:
+    """The code for what a corpus calls a language: `sv-SE`, `Swedish` or `svenska`."""
     try:
-        language = Language.get(code).prefer_macrolanguage()
-        if language.language and language.is_valid():
-            return language.language
-    except ValueError:
-        pass
-    raise UserError(
-        f"--lang {code} is not an ISO 639-1 or 639-3 code, such as sv or swe. "
-        "For a language that has none, use qaa."
-    )
+        return standard_code(text if is_code(text) else Language.find(text).to_tag())
+    except (LookupError, UserError):
+        return None
 
 
 def is_same(lang: str, other: str) -> bool:

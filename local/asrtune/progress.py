@@ -30,9 +30,15 @@ class Meter:
             print(f"{PROGRESS}{self._done} {self._total} {self._label}", flush=True)
 
 
-def some_of(names: Sequence[str], limit: int = 5) -> str:
+def some_of(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+    return separator.join(names[:limit]) + more
+
+
+def as_table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join([r[0].ljust(widths[0]), *map(str.rjust, r[1:], widths[1:])]) for r in rows]
 
 
 def spell_duration(seconds: float) -> str:

@@ -1,61 +1,139 @@
 """From rows and their stored audio to the splits of data/."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 
-from asrtune.corpus.datadir import Utterance, kaldi_ids
-from asrtune.corpus.rows import Clip, Corpus, Rejection, Row, write_rejections
-from asrtune.corpus.split import Traits, hold_out
-from asrtune.corpus.store import Stored
+import numpy as np
+
+from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.corpus.caps import Caps
+from asrtune.corpus.datadir import Lines
+from asrtune.corpus.ids import kaldi_ids, unique
+from asrtune.corpus.leaks import find_leaks
+from asrtune.corpus.rows import Corpus, Recording, Rejection, in_order, is_test, write_rejections
+from asrtune.corpus.split import UNKNOWN, Numbers, hold_out
+from asrtune.corpus.store import Located
 from asrtune.errors import UserError
-from asrtune.scoring.normalise import normalise
+from asrtune.scoring.normalise import sentence_key
 
 _MAX_UNUSABLE_SHARE = 0.2
 _EXAMPLES = 5
+_PASSAGES = 40  # that a recording is cut into, where it must be on both sides of a split
 
 
-@dataclass(frozen=True)
-class Prepared:
-    splits: dict[str, list[Utterance]]
-    rejections: list[Rejection]
-    overlaps: list[str]  # in words: what held-out sets share with training
+class Assembly:
+    """Gives each row of a corpus its split, or a reason to be left out."""
 
+    def __init__(self, corpus: Corpus, audio: Located) -> None:
+        self._rows, self._audio, self.rejections = corpus.rows, audio, list(corpus.rejections)
+        self._splits = np.array([row.split or "train" for row in self._rows], dtype=object)
+        self._digests = audio.entries["digest"].astype(np.int64)
+        self._seconds: list[float] = (audio.entries["samples"] / SAMPLE_RATE).tolist()
 
-def assemble(
-    corpus: Corpus, audio: Mapping[Clip, Stored | str], lang: str, listing: Path
-) -> Prepared:
-    """`listing` is where the bad rows are written if there are too many to go on."""
-    rejections, usable = list(corpus.rejections), []
-    for row in corpus.rows:
-        stored = audio[row.clip]
-        if isinstance(stored, str):
-            rejections.append(Rejection(row.file, row.line, stored))
-        elif not row.text and not _is_test(row.split):  # in a test set it counts its insertions
-            rejections.append(Rejection(row.file, row.line, "no transcript"))
-        else:
-            usable.append((row, stored))
-    stop_if_many_unusable(rejections, len(usable), listing)
-    left = {row.split for row, _ in usable}
-    if lost := next(
-        (row.split for row in corpus.rows if row.split and row.split not in left), None
-    ):
-        raise UserError(f"No row of the {lost} set is usable:\n{_examples(rejections)}")
+    def drop_unusable(self, failures: Mapping[int, str], listing: Path) -> None:
+        """`failures` are rows without audio. If they are too many, they are listed in `listing`."""
+        # In a test set, a clip with no transcript counts its insertions.
+        silent = (n for n, row in enumerate(self._rows) if not row.text and not is_test(row.split))
+        named = {n: f"{why}: id {self._rows[n].name}" for n, why in failures.items()}
+        self._drop(dict.fromkeys(silent, "no transcript") | named)
+        stop_if_many_unusable(self.rejections, int((self._splits != "").sum()), listing)
+        for name in sorted({row.split for row in self._rows} - {"", *self._splits}):
+            raise UserError(f"No row of the {name} set is usable:\n{_examples(self.rejections)}")
 
-    usable, leaks = _without_leaks(usable)
-    traits = [
-        Traits(stored.digest, row.clip.recording, row.speaker, normalise(row.text, lang))
-        for row, stored in usable
-    ]
-    names = _complete_splits([row.split or "train" for row, _ in usable], traits)
-    ids = kaldi_ids([row.name for row, _ in usable], [row.speaker for row, _ in usable])
-    splits, shared = defaultdict(list), defaultdict(list)
-    for name, (key, speaker), (row, at), trait in zip(names, ids, usable, traits, strict=True):
-        place = f"{at.ark}:{at.offset}"
-        splits[name].append(Utterance(key, row.text, place, speaker, at.seconds, lang, at.digest))
-        shared[name].append(trait)
-    return Prepared(dict(splits), sorted(rejections + leaks), _overlaps(shared))
+    def complete(self, given: Iterable[str], earlier: Mapping[int, str], caps: Caps) -> None:
+        """Hold out the sets that a corpus lacks, unless they are `given` beside it.
+
+        `earlier` has the split that each audio digest had when the corpus was last prepared.
+        """
+        self._drop_leaks()
+        if "train" not in self._splits:
+            raise UserError(
+                "Nothing is left to train on: all audio is in a validation or test set."
+            )
+        has = {(row.source, _kind(row.split)) for row in self._rows}
+        parts = defaultdict(list)
+        for n in np.flatnonzero(self._splits == "train").tolist():
+            parts[self._rows[n].source, self._rows[n].lang].append(n)
+        before = np.array(
+            [earlier.get(key, "") for key in self._audio.entries["digest"].tolist()], dtype=object
+        )
+        for name in sorted({"test", "valid"} - set(map(_kind, given))):
+            if lacking := [
+                np.array(v) for k, v in sorted(parts.items()) if (k[0], name) not in has
+            ]:
+                hold_out(name, self._splits, lacking, before, self._traits, caps.seed)
+        self._drop_leaks()
+        if lost := {"train", "valid", "test"} - set(map(_kind, set(self._splits))):
+            raise UserError(
+                f"The usable clips are too few, or too alike, to make a {min(lost)} set. "
+                "Add more, or give --valid_data and --test_data."
+            )
+        self._drop(caps.excess(self._rows, self._splits.tolist()))
+
+    def sets(self) -> dict[str, tuple[int, float]]:
+        """The clips and the seconds of each."""
+        members = {name: self._splits == name for name in in_order(set(self._splits) - {""})}
+        seconds = np.array(self._seconds)
+        return {name: (int(mask.sum()), seconds[mask].sum()) for name, mask in members.items()}
+
+    def lines(self, split: str) -> Iterator[Lines]:
+        ids, speakers = self._ids
+        for n in sorted(np.flatnonzero(self._splits == split).tolist(), key=ids.__getitem__):
+            row, seconds = self._rows[n], self._seconds[n]
+            _, offset, _, digest, peak, near_peak = self._audio.entries[n].item()
+            values = {
+                "text": row.text,
+                "wav.scp": f"{self._audio.arks[self._audio.ark[n]]}:{offset}",
+                "utt2spk": speakers[n],
+                "utt2dur": str(seconds),
+                "utt2lang": row.lang,
+                "utt2digest": f"{digest:016x}",
+                "utt2level": f"{20 * math.log10(max(peak, 1e-5)):.1f} {near_peak:.4f}",
+            }
+            optional = {"text.ctc": row.text_ctc, "text.prev": row.text_prev}
+            if row.clip.is_segment:
+                name, start = self._recording_names[row.clip.recording.whole], row.clip.start
+                optional["utt2source"] = f"{name} {start:.3f} {start + seconds:.3f}"
+            yield ids[n], values | {table: value for table, value in optional.items() if value}
+
+    def _drop(self, reasons: Mapping[int, str]) -> None:
+        rows = self._rows
+        self.rejections += (Rejection(rows[n].file, rows[n].line, reasons[n]) for n in reasons)
+        self._splits[list(reasons)] = ""
+
+    def _drop_leaks(self) -> None:
+        self._drop(find_leaks(self._rows, self._splits, self._digests, self._seconds))
+
+    @cached_property
+    def _ids(self) -> tuple[list[str], list[str]]:
+        """Of dropped rows too, so that mending one does not rename another."""
+        return kaldi_ids([row.name for row in self._rows], [row.speaker for row in self._rows])
+
+    @cached_property
+    def _recording_names(self) -> dict[Recording, str]:
+        cut = sorted({row.clip.recording.whole for row in self._rows if row.clip.is_segment})
+        stems = [Path(r.path).stem if r.kind == "file" else r.kind for r in cut]
+        return dict(zip(cut, unique(["_".join(stem.split()) for stem in stems]), strict=True))
+
+    @cached_property
+    def _traits(self) -> dict[str, Numbers]:
+        rows = self._rows
+        recordings = _hashes(row.clip.recording.whole for row in rows)
+        starts = np.array([row.clip.start for row in rows])
+        _, owner = np.unique(recordings, return_inverse=True)
+        lengths = np.zeros(len(rows))
+        np.maximum.at(lengths, owner, starts + self._seconds)
+        stretch = (_PASSAGES * starts / lengths[owner].clip(min=1e-3)).astype(np.int64)
+        return {
+            "audio": self._digests,
+            "recording": recordings,
+            "passage": 1 + owner * (_PASSAGES + 1) + stretch,
+            "speaker": _hashes(row.speaker for row in rows),
+            "sentence": _hashes(sentence_key(row.text, row.lang) for row in rows),
+        }
 
 
 def stop_if_many_unusable(rejections: list[Rejection], usable: int, listing: Path) -> None:
@@ -74,47 +152,10 @@ def _examples(rejections: list[Rejection]) -> str:
     return "\n".join(f"  {r.file}, line {r.line}: {r.reason}" for r in rejections[:_EXAMPLES])
 
 
-def _is_test(split: str | None) -> bool:
-    return split not in (None, "train", "valid")
+def _kind(split: str) -> str:
+    return "test" if is_test(split) else split
 
 
-def _without_leaks(
-    usable: list[tuple[Row, Stored]],
-) -> tuple[list[tuple[Row, Stored]], list[Rejection]]:
-    """Test audio is dropped from validation and training, and validation audio from training."""
-
-    def rank(row: Row) -> int:
-        return 2 if _is_test(row.split) else int(row.split == "valid")
-
-    owners = {stored.digest: row for row, stored in sorted(usable, key=lambda pair: rank(pair[0]))}
-    kept, leaks = [], []
-    for row, stored in usable:
-        owner = owners[stored.digest]
-        if rank(row) < rank(owner):
-            reason = f"same audio as {owner.name} in the {owner.split} set"
-            leaks.append(Rejection(row.file, row.line, reason))
-        else:
-            kept.append((row, stored))
-    return kept, leaks
-
-
-def _complete_splits(given: list[str], traits: list[Traits]) -> list[str]:
-    """Take from the training clips whichever of the held-out sets the user has not given."""
-    pool = [n for n, name in enumerate(given) if name == "train"]
-    if not pool:
-        raise UserError("Nothing is left to train on: every clip is in a validation or test set.")
-    missing = [] if any(map(_is_test, given)) else ["test"]
-    missing += [] if "valid" in given else ["valid"]
-    chosen = dict(zip(pool, hold_out([traits[n] for n in pool], missing), strict=True))
-    return [chosen.get(n, name) for n, name in enumerate(given)]
-
-
-def _overlaps(splits: Mapping[str, list[Traits]]) -> list[str]:
-    lines = []
-    for trait in ("recording", "speaker", "sentence"):
-        seen = {getattr(clip, trait) for clip in splits["train"]} - {None}
-        for name in filter(_is_test, sorted(splits)):
-            if count := sum(getattr(clip, trait) in seen for clip in splits[name]):
-                total = len(splits[name])
-                lines.append(f"{count} of {total} {name} clips share their {trait} with training")
-    return lines
+def _hashes(values: Iterable[Hashable]) -> Numbers:
+    """Only their equality is used, so it does no harm that they differ from run to run."""
+    return np.fromiter((hash(value) if value else UNKNOWN for value in values), np.int64)

@@ -1,102 +1,100 @@
-"""Audio in any container in; 16 kHz mono FLAC in Kaldi arks out."""
+"""Audio in any container, as a stream of 16 kHz mono samples."""
 
-import io
-import subprocess
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import av
-import kaldiio
 import numpy as np
-import soundfile
 from numpy.typing import NDArray
 
-from asrtune.corpus.rows import BadRow, Clip, Recording
+from asrtune.corpus.rows import ALL_CHANNELS, MAX_RECORDING_HOURS, BadRow
 
 SAMPLE_RATE = 16_000
-MAX_RECORDING_HOURS = 12
+FULL_SCALE = 32768
+_BLOCK_SAMPLES = 30 * SAMPLE_RATE
+_LOOK_AHEAD_AT_BLOCK = 20
 _MAX_OVERSHOOT_SECONDS = 0.5  # as Kaldi's extract-segments allows
-_FULL_SCALE = 32768
+_TOO_LONG = f"recording is longer than {MAX_RECORDING_HOURS} hours"
+_OPENING = {
+    "protocol_whitelist": "file",  # a playlist could otherwise send the decoder to the network
+    "max_probe_packets": "1",  # else searching a WAV for DTS takes ten times as long as reading it
+}
 
 Pcm = NDArray[np.int16]
 Wave = NDArray[np.float32]  # between -1 and 1
 
 
-def decode(recording: Recording) -> Pcm:
-    if recording.kind == "file":
-        return _decode_stream(recording.path)
-    if recording.kind == "command":
-        return _decode_stream(io.BytesIO(_run(recording.detail, recording.path)))
-    rate, samples = read_ark(recording.path, int(recording.detail))
-    wav = io.BytesIO()
-    soundfile.write(wav, samples, rate, format="wav")
-    return _decode_stream(io.BytesIO(wav.getvalue()))
+def decode(path: str | Path, channel: int = ALL_CHANNELS) -> Iterator[Pcm]:
+    """The whole chain is one FFmpeg filter graph, so that no packet passes through Python."""
+    graph = av.filter.Graph()
+    graph.threads = 1
+    options = ":".join(f"{name}={value}" for name, value in _OPENING.items())
+    try:
+        chain = [graph.add("amovie", filename=f"file:{path}", format_opts=options, dec_threads="1")]
+        if channel != ALL_CHANNELS:
+            chain.append(graph.add("channelmap", map=str(channel), channel_layout="mono"))
+        chain.append(graph.add("aformat", f"f=s16:cl=mono:r={SAMPLE_RATE}"))
+        graph.link_nodes(*chain, graph.add("abuffersink")).configure()
+        graph.set_audio_frame_size(_BLOCK_SAMPLES)
+        for number in range(MAX_RECORDING_HOURS * 3600 * SAMPLE_RATE // _BLOCK_SAMPLES + 1):
+            if number == _LOOK_AHEAD_AT_BLOCK and _goes_past_the_limit(path):
+                break
+            yield graph.pull().to_ndarray()[0].astype(np.int16, copy=False)
+    except av.EOFError:
+        return
+    except av.FFmpegError as error:
+        cause = "no such audio track" if isinstance(error, av.ArgumentError) else error.strerror
+        raise BadRow(f"audio cannot be decoded: {cause}") from None
+    raise BadRow(_TOO_LONG)
 
 
-def cut(samples: Pcm, clip: Clip) -> Pcm:
-    seconds = len(samples) / SAMPLE_RATE
-    end = seconds if clip.end is None else clip.end
-    piece = samples[round(clip.start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
-    if end > seconds + _MAX_OVERSHOOT_SECONDS or not len(piece):
-        raise BadRow(f"from {clip.start:g} to {end:g} s is outside a recording of {seconds:.2f} s")
-    return piece
+def _goes_past_the_limit(path: str | Path) -> bool:
+    """By seeking there, since a header may lie."""
+    limit = MAX_RECORDING_HOURS * 3600
+    with (
+        suppress(av.FFmpegError),
+        av.open(f"file:{path}", "r", options=_OPENING, metadata_errors="ignore") as container,
+    ):
+        if (container.duration or 0) > limit * av.time_base:
+            container.seek(limit * av.time_base)
+            began = (container.start_time or 0) / av.time_base
+            return any((f.time or 0) - began > limit for f in container.decode(audio=0))
+    return False
 
 
-def append_to_ark(ark: BinaryIO, key: str, samples: Pcm) -> int:
-    """Returns the offset that wav.scp needs."""
-    offset = ark.tell() + len(key.encode()) + 1
-    entry = {key: (SAMPLE_RATE, samples)}
-    kaldiio.save_ark(ark, entry, write_function="soundfile", write_kwargs={"format": "flac"})
-    return offset
+def cut(
+    blocks: Iterator[Pcm], spans: Iterable[tuple[float, float | None]]
+) -> Iterator[Pcm | BadRow]:
+    """The samples of each span, or why it has none. Spans come in the order of their starts.
 
-
-def read_ark(path: str | Path, offset: int) -> tuple[int, Pcm]:
-    with open(path, "rb") as ark:
-        ark.seek(offset)
-        # kaldiio would unpickle an entry that asks for it, so look first.
-        if not ark.read(5).startswith((b"RIFF", b"AUDIO")):
-            raise BadRow(f"no audio at {path}:{offset}")
-        ark.seek(offset)
+    Only the current span is held, so a recording of hours takes no more memory than a short one.
+    """
+    held, position, fault = np.empty(0, np.int16), 0, None  # `held` ends at `position`
+    for start, end in spans:
+        first, last = round(start * SAMPLE_RATE), None if end is None else round(end * SAMPLE_RATE)
+        wanted, parts = math.inf if last is None else last, [held]
         try:
-            rate, samples = kaldiio.matio.read_kaldi(ark, load_kwargs={"dtype": "int16"})
-        except (RuntimeError, ValueError, EOFError, kaldiio.python_wave.Error) as error:
-            raise BadRow(f"damaged audio at {path}:{offset}: {error}") from None
-    if samples.dtype == np.uint8:
-        samples = (samples.astype(np.int16) - 128) * 256
-    return rate, samples
+            while position < wanted and (block := next(blocks, None)) is not None:
+                parts = [*parts, block] if position > first else [block]
+                position += len(block)
+        except BadRow as error:
+            fault = error
+        held = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        held = held[max(first - (position - len(held)), 0) :]
+        seconds = position / SAMPLE_RATE
+        piece = held if last is None else held[: last - first]
+        if fault and position < wanted:
+            yield fault
+        elif not position:
+            yield BadRow("audio is empty")
+        elif not len(piece) or (end or 0) > seconds + _MAX_OVERSHOOT_SECONDS:
+            span = f"from {start:g} to {seconds if end is None else end:g} s"
+            yield BadRow(f"outside its recording: {span}, of {seconds:.2f} s")
+        else:
+            yield piece
 
 
 def to_wave(samples: Pcm) -> Wave:
-    return samples.astype(np.float32) / np.float32(_FULL_SCALE)
-
-
-def _decode_stream(source: str | BinaryIO) -> Pcm:
-    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE, frame_size=SAMPLE_RATE)
-    pcm = bytearray()
-    try:
-        # A playlist could otherwise send the decoder to the network.
-        local = {"protocol_whitelist": "file"}
-        with av.open(source, "r", options=local, metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                raise BadRow("no audio track")
-            for frame in container.decode(audio=0):
-                for piece in resampler.resample(frame):
-                    pcm += piece.to_ndarray().data
-                if len(pcm) > MAX_RECORDING_HOURS * 3600 * SAMPLE_RATE * 2:
-                    raise BadRow(f"recording is longer than {MAX_RECORDING_HOURS} hours")
-            for piece in resampler.resample(None):
-                pcm += piece.to_ndarray().data
-    except (av.FFmpegError, ValueError) as error:
-        raise BadRow(f"audio cannot be decoded: {getattr(error, 'strerror', error)}") from None
-    if not pcm:
-        raise BadRow("audio is empty")
-    return np.frombuffer(pcm, np.int16)
-
-
-def _run(command: str, folder: str) -> bytes:
-    bash = ["bash", "-o", "pipefail", "-c", command]
-    result = subprocess.run(bash, cwd=folder, capture_output=True, check=False)
-    if result.returncode:
-        stderr = result.stderr.decode(errors="replace")[-300:]
-        raise BadRow(f"wav.scp command `{command}` exited {result.returncode}: {stderr}")
-    return result.stdout
+    return samples.astype(np.float32) / np.float32(FULL_SCALE)

@@ -1,18 +1,25 @@
 """The prepared Kaldi folders in data/, which every later stage reads."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TextIO
 
-from asrtune.corpus.audio import Wave, read_ark, to_wave
-from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.corpus.ark import read_ark
+from asrtune.corpus.audio import Wave, to_wave
+from asrtune.corpus.kaldi import read_entries, read_values, write_values
 from asrtune.corpus.rows import BadRow
 from asrtune.errors import UserError
-from asrtune.files import atomically, digest
+from asrtune.files import atomically, digest, file_digest
 
-_TABLES = ("text", "wav.scp", "utt2spk", "utt2dur", "utt2lang", "utt2digest")
+Lines = tuple[str, Mapping[str, str]]  # an utterance's id, and its value in each table
+_COLUMNS: dict[str, Callable[[str], Any]] = {
+    "wav.scp": str, "utt2spk": sys.intern, "utt2dur": float, "utt2lang": sys.intern,
+    "utt2digest": str,
+}  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,64 +42,36 @@ class Utterance:
 
 def read_datadir(folder: Path) -> list[Utterance]:
     """The utterances that `text` lists, so that deleting a line there leaves its clip out."""
-    text, wav, speaker, seconds, lang, digests = (read_values(folder / name) for name in _TABLES)
+    text = read_values(folder / "text")
+    ids = sorted(text)
     try:
-        return [
-            Utterance(k, text[k], wav[k], speaker[k], float(seconds[k]), lang[k], digests[k])
-            for k in sorted(text)
-        ]
+        columns = [_column(folder / name, ids, convert) for name, convert in _COLUMNS.items()]
     except (KeyError, ValueError) as error:
         raise UserError(
             f"The tables in {folder} do not agree ({error}). Remove the folder and run stage 1."
         ) from None
+    return [Utterance(key, text[key], *rest) for key, *rest in zip(ids, *columns, strict=True)]
 
 
-def write_datadir(folder: Path, utterances: Sequence[Utterance]) -> None:
-    by_speaker = defaultdict(list)
-    for u in sorted(utterances, key=lambda u: u.id):
-        by_speaker[u.speaker].append(u.id)
-    rows = {
-        u.id: (u.text, u.audio, u.speaker, u.seconds, u.lang, u.audio_digest) for u in utterances
-    }
-    with atomically(folder) as partial:
-        for column, name in enumerate(_TABLES):
-            write_values(partial / name, {key: row[column] for key, row in rows.items()})
+def _column(path: Path, ids: list[str], convert: Callable[[str], Any]) -> list[Any]:
+    values = {key: convert(value) for key, value, _ in read_entries(path)}
+    return [values[key] for key in ids]
+
+
+def write_datadir(folder: Path, utterances: Iterable[Lines]) -> None:
+    """`utterances` are in the order of their ids. A table that none of them has is not written."""
+    by_speaker, files = defaultdict(list), dict[str, TextIO]()
+    with atomically(folder) as partial, ExitStack() as stack:
+        partial.mkdir()
+        for key, values in utterances:
+            by_speaker[values["utt2spk"]].append(key)
+            for name, value in values.items():
+                if name not in files:
+                    files[name] = stack.enter_context(open(partial / name, "w", encoding="utf-8"))
+                files[name].write(f"{key} {value}\n" if value else f"{key}\n")
         write_values(partial / "spk2utt", {name: " ".join(v) for name, v in by_speaker.items()})
 
 
-def content_digest(utterances: Iterable[Utterance]) -> str:
+def content_digest(folder: Path) -> str:
     """Changes with what is said and written, but not with where it is stored."""
-    return digest([(u.id, u.text, u.lang, u.audio_digest) for u in utterances])
-
-
-def kaldi_ids(names: Sequence[str], speakers: Sequence[str | None]) -> list[tuple[str, str]]:
-    """A unique utterance id and a speaker id for each row, as typed where Kaldi's rules allow.
-
-    Kaldi wants the order of utterances to be the order of their speakers too. Where it is not,
-    ids get the speaker as a prefix, closed by `-`, which sorts below all that a speaker then holds.
-    """
-    ids = _unique([name.replace(" ", "_") for name in names])
-    owners = [
-        (speaker or key).replace(" ", "_") for speaker, key in zip(speakers, ids, strict=True)
-    ]
-    order = [owner for _, owner in sorted(zip(ids, owners, strict=True))]
-    if order != sorted(order):
-        distinct = sorted(set(owners))
-        safe = _unique([re.sub(r"[\x00-\x2d]", "_", owner) for owner in distinct])
-        owners = list(map(dict(zip(distinct, safe, strict=True)).__getitem__, owners))
-        ids = [f"{owner}-{key}" for owner, key in zip(owners, ids, strict=True)]
-    return list(zip(ids, owners, strict=True))
-
-
-def _unique(names: Sequence[str]) -> list[str]:
-    """Number the repeats: a, a_2, a_3."""
-    taken, seen, result = set(names), Counter[str](), []
-    for name in names:
-        seen[name] += 1
-        fresh = name
-        if seen[name] > 1:
-            while (fresh := f"{name}_{seen[name]}") in taken:
-                seen[name] += 1
-            taken.add(fresh)
-        result.append(fresh)
-    return result
+    return digest([file_digest(folder / name) for name in ("text", "utt2lang", "utt2digest")])

@@ -1,26 +1,31 @@
-"""What every reader makes of a user's corpus."""
+"""What every reader makes of a user's corpus. These are tuples, since there may be millions."""
 
-import math
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from asrtune.files import write_text
+from asrtune.files import write_lines
 
-_SPLIT_NAMES = {
-    "train": "train", "training": "train",
-    "valid": "valid", "validation": "valid", "val": "valid", "dev": "valid",
-    "test": "test", "eval": "test",
-}  # fmt: skip
+ALL_CHANNELS = -1
+MAX_RECORDING_HOURS = 12
 
 
 class Recording(NamedTuple):
     """Where audio comes from. Only the wav.scp reader makes commands."""
 
-    kind: Literal["file", "ark", "command"]
+    kind: Literal["file", "ark", "command", "embedded"]
     path: str  # the file, or the folder in which the command runs
-    detail: str = ""  # the offset in the ark, or the command
+    detail: str = ""  # the command, or the column that the audio is embedded in
+    offset: int = 0  # the byte of an ark, or the row of a column
+    channel: int = ALL_CHANNELS
+
+    @property
+    def whole(self) -> "Recording":
+        return self if self.channel == ALL_CHANNELS else self._replace(channel=ALL_CHANNELS)
 
 
 class Clip(NamedTuple):
@@ -28,16 +33,23 @@ class Clip(NamedTuple):
     start: float = 0.0
     end: float | None = None  # None: to the end of the recording
 
+    @property
+    def is_segment(self) -> bool:
+        return self.start > 0 or self.end is not None
 
-@dataclass(frozen=True)
-class Row:
+
+class Row(NamedTuple):
     file: Path
     line: int
-    name: str
     clip: Clip
+    name: str
     text: str
-    speaker: str | None = None
-    split: str | None = None  # train, valid or a test set's name; None where the corpus has none
+    speaker: str = ""  # here and below, empty where the corpus does not say
+    lang: str = ""
+    split: str = ""  # train, valid or a test set's name
+    text_ctc: str = ""
+    text_prev: str = ""
+    source: int = 0  # which of several corpora it is from
 
 
 class Rejection(NamedTuple):
@@ -52,60 +64,35 @@ class BadRow(Exception):
 
 @dataclass
 class Corpus:
-    """Every row of the input is in one of the two lists."""
+    """Every row of the input is in one of the first two lists."""
 
     rows: list[Row] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # choices made in reading, for the user to check
+
+    @contextmanager
+    def rejecting(self, file: Path, line: int) -> Iterator[None]:
+        try:
+            yield
+        except BadRow as fault:
+            self.rejections.append(Rejection(file, line, str(fault)))
+
+    def extend(self, other: "Corpus", split: str = "") -> None:
+        """`split` is for the rows that name none themselves."""
+        self.rows += (r._replace(split=split) if split and not r.split else r for r in other.rows)
+        self.rejections += other.rejections
+        self.notes += other.notes
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    cwd: Path  # where the user typed the command
-    encoding: str = "utf-8"
-    audio_column: str | None = None
-    text_column: str | None = None
-
-    def roots(self, folder: Path) -> list[Path]:
-        """The folders from which a relative path in a table in `folder` may start."""
-        return [folder, *folder.parents, self.cwd]
+def is_test(split: str) -> bool:
+    return split.startswith("test")
 
 
-def write_rejections(path: Path, rejections: list[Rejection]) -> None:
+def in_order(splits: Iterable[str]) -> list[str]:
+    return sorted(splits, key=lambda name: (is_test(name), name))
+
+
+def write_rejections(path: Path, rejections: Iterable[Rejection]) -> None:
     """No cell starts with the user's text, so none can be a formula in a spreadsheet."""
-    rows = [Rejection._fields, *rejections]
-    lines = ("\t".join(re.sub(r"[\t\r\n]+", " ", str(cell)) for cell in row) for row in rows)
-    write_text(path, "\n".join(lines) + "\n")
-
-
-def find_file(written: str, roots: list[Path]) -> Path:
-    """The file that a path, with either kind of slash, stands for."""
-    for root in roots:
-        for spelling in (written, written.replace("\\", "/")):
-            try:
-                if (path := root / spelling).is_file():
-                    return path
-            except OSError as error:
-                raise BadRow(f"audio path cannot be opened: {error.strerror}") from None
-    raise BadRow(f"audio file not found: {written}")
-
-
-def split_named(name: str) -> str | None:
-    return _SPLIT_NAMES.get(name.strip().lower())
-
-
-def parse_clip(recording: Recording, start: str, end: str) -> Clip:
-    """Times in seconds. An end that is empty, or -1 as in Kaldi, is the end of the recording."""
-    first, last = _seconds(start or "0"), _seconds(end or "-1")
-    if first < 0 or (last <= first and last != -1):
-        raise BadRow(f"impossible times: from {start} to {end}")
-    return Clip(recording, first, None if last == -1 else last)
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(re.sub(r"^(\d+),(\d+)$", r"\1.\2", text))
-    except ValueError:
-        seconds = math.nan
-    if not math.isfinite(seconds):
-        raise BadRow(f"not a time in seconds: {text}")
-    return seconds
+    rows = chain([Rejection._fields], rejections)
+    write_lines(path, ("\t".join(re.sub(r"[\t\r\n]+", " ", str(c)) for c in row) for row in rows))

@@ -1,126 +1,154 @@
-"""A corpus's audio, decoded once into ark shards that jobs write side by side."""
+"""dump/audio: each clip decoded once, into ark shards that jobs write side by side.
 
-import os
-import shlex
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import groupby
+A clip is known by a key made of its place and the state of its file. So a corpus that grows, or a
+run that was interrupted, decodes only what the store lacks.
+"""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from asrtune.corpus import audio
+import numpy as np
+from numpy.typing import NDArray
+
+from asrtune.corpus.ark import append_to_ark
+from asrtune.corpus.audio import FULL_SCALE, Pcm, cut
+from asrtune.corpus.recordings import Player, file_state
 from asrtune.corpus.rows import BadRow, Clip, Recording
-from asrtune.files import atomically, digest, read_record, remove_partial, signature, write_record
+from asrtune.files import (
+    atomically,
+    digest,
+    file_digest,
+    read_record,
+    remove,
+    remove_partial,
+    write_lines,
+    write_record,
+)
 from asrtune.progress import Meter
 
-_MIN_CLIPS_PER_SHARD = 16
+Keys = NDArray[np.uint64]
+_INDEX = np.dtype(
+    [
+        ("key", "<u8"),
+        ("offset", "<u8"),
+        ("samples", "<u8"),
+        ("digest", "<u8"),  # of the samples
+        ("peak", "<f4"),  # as a share of full scale
+        ("near_peak", "<f4"),  # the share of samples within a tenth of the peak
+    ]
+)
+_SHARD_BYTES = 256 << 20  # the most work that an interruption loses
+_MIN_CLIPS_PER_JOB = 16
+_RUNS_PER_JOB = 16  # recordings are dealt in runs, because neighbours often share a file
 
 
-class Stored(NamedTuple):
-    ark: Path
-    offset: int
-    seconds: float
-    digest: str  # of the samples
+class Located(NamedTuple):
+    """Where some clips are. Both arrays have an item for each."""
+
+    arks: list[Path]
+    ark: NDArray[np.int64]  # among `arks`, or -1 for a clip that is not stored
+    entries: NDArray[Any]
+
+
+def clip_keys(clips: Sequence[Clip]) -> Keys:
+    @lru_cache(maxsize=4096)
+    def origin(recording: Recording) -> str:
+        return ascii((*recording, file_state(recording)))
+
+    texts = (f"{origin(clip.recording)} {clip.start} {clip.end}" for clip in clips)
+    return np.fromiter((int(digest(text.encode()), 16) for text in texts), np.uint64, len(clips))
 
 
 class AudioStore:
-    """One folder under dump/audio, named for the clips in it and the state of their files."""
+    def __init__(self, folder: Path, plans: Path) -> None:
+        """`plans` is a folder of one experiment's own, where its jobs find their work."""
+        self._folder, self._plans = folder, plans
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._plan = folder / "plan.json"
+    def locate(self, keys: Keys) -> Located:
+        if (self._folder / "store.json").exists():
+            read_record(self._folder / "store.json")  # refuses a newer format
+        arks = [a for a in sorted(self._folder.glob("*.ark")) if a.with_suffix(".npy").exists()]
+        indexes = [np.load(ark.with_suffix(".npy")) for ark in arks]
+        entries = np.concatenate([*indexes, np.zeros(1, _INDEX)])  # the last stands for no clip
+        owners = np.repeat([*range(len(arks)), -1], [*map(len, indexes), 1])
+        order = np.argsort(entries["key"], kind="stable")
+        places = order[np.searchsorted(entries["key"][order], keys).clip(max=len(order) - 1)]
+        places[entries["key"][places] != keys] = -1
+        return Located(arks, owners[places], entries[places])
 
-    @classmethod
-    def for_clips(cls, root: Path, clips: Iterable[Clip]) -> "AudioStore":
-        ordered = _ordered(clips)
-        recordings = dict.fromkeys(clip.recording for clip in ordered)
-        return cls(root / digest([ordered, list(map(_file_state, recordings))]))
+    def plan(self, clips: Sequence[Clip], keys: Keys, max_jobs: int) -> int:
+        """Deal the clips that are not stored to jobs, by recording. Returns the number of jobs."""
+        _, distinct = np.unique(keys, return_index=True)
+        missing = distinct[self.locate(keys[distinct]).ark < 0].tolist()
+        members = defaultdict(list)
+        for n in sorted(missing, key=lambda n: clips[n].start):
+            members[clips[n].recording].append(n)
+        recordings = sorted(members)
+        jobs = max(1, min(max_jobs, len(recordings), len(missing) // _MIN_CLIPS_PER_JOB))
+        run = math.ceil(len(recordings) / (jobs * _RUNS_PER_JOB))
 
-    def plan(self, clips: Iterable[Clip], max_shards: int) -> int:
-        """Deal whole recordings to shards, and return their number. An earlier plan stands."""
-        remove_partial(self.folder)
-        if not self._plan.exists():
-            groups = [list(g) for _, g in groupby(_ordered(clips), key=lambda c: c.recording)]
-            clip_count = sum(map(len, groups))
-            count = max(1, min(max_shards, len(groups), clip_count // _MIN_CLIPS_PER_SHARD))
-            shards = [[clip for group in groups[n::count] for clip in group] for n in range(count)]
-            write_record(self._plan, {"shards": shards})
-        return len(self._shards())
+        def task(recording: Recording) -> str:
+            spans = [(int(keys[n]), clips[n].start, clips[n].end) for n in members[recording]]
+            return json.dumps([recording, spans])
 
-    def write_shard(self, number: int) -> None:
-        """Shards count from 1. A finished one is left alone."""
-        if self._index(number).exists() and self._ark(number).exists():
-            return
-        clips = self._shards()[number - 1]
-        meter = Meter("reading audio", len(clips))
-        results: list[Any] = []  # for each clip, its place in the ark or why it has none
-        with atomically(self._ark(number)) as partial, open(partial, "wb") as ark:
-            for piece in _pieces(clips):
+        remove(self._plans)
+        remove_partial(self._folder)
+        write_record(self._folder / "store.json", {})
+        for job in range(jobs):
+            mine = [r for n, r in enumerate(recordings) if n // run % jobs == job]
+            total = str(sum(len(members[recording]) for recording in mine))
+            write_lines(self._plans / f"{job + 1}.tasks", chain([total], map(task, mine)))
+        return jobs
+
+    def fill(self, job: int) -> None:
+        """Do the work that `plan` dealt to a job. Jobs count from 1."""
+        tasks = self._plans / f"{job}.tasks"
+        name, failures = file_digest(tasks), dict[int, str]()
+        pieces = _pieces(tasks, failures)
+        for number, first in enumerate(pieces, 1):
+            self._write_shard(self._folder / f"{name}-{number}.ark", chain([first], pieces))
+        write_record(tasks.with_suffix(".json"), {"failures": failures})
+
+    def failures(self) -> dict[int, str]:
+        """Why the jobs could not store a clip, by its key. The next plan tries these again."""
+        records = (read_record(tasks.with_suffix(".json")) for tasks in self._plans.glob("*.tasks"))
+        return {int(key): why for record in records for key, why in record["failures"].items()}
+
+    def _write_shard(self, path: Path, pieces: Iterator[tuple[int, Pcm]]) -> None:
+        """Takes from `pieces` until the shard is full."""
+        entries = []
+        with atomically(path) as partial, open(partial, "wb") as ark:
+            for key, samples in pieces:
+                name = digest(samples.tobytes())
+                offset = append_to_ark(ark, name, samples)
+                entries.append((key, offset, len(samples), int(name, 16), *_level(samples)))
+                if ark.tell() > _SHARD_BYTES:
+                    break
+        with atomically(path.with_suffix(".npy")) as partial, open(partial, "wb") as index:
+            np.save(index, np.array(entries, _INDEX))
+
+
+def _pieces(tasks: Path, failures: dict[int, str]) -> Iterator[tuple[int, Pcm]]:
+    player = Player()
+    with open(tasks, encoding="utf-8") as lines:
+        meter = Meter("reading audio", int(next(lines)))
+        for recording, spans in map(json.loads, lines):
+            pieces = cut(player.blocks(Recording(*recording)), (span[1:] for span in spans))
+            for (key, _, _), piece in zip(spans, pieces, strict=True):
                 if isinstance(piece, BadRow):
-                    results.append(str(piece))
+                    failures[key] = str(piece)
                 else:
-                    key = digest(piece.tobytes())
-                    offset = audio.append_to_ark(ark, key, piece)
-                    results.append([offset, len(piece) / audio.SAMPLE_RATE, key])
+                    yield key, piece
                 meter.advance()
-        write_record(self._index(number), {"clips": results})
-
-    def contents(self) -> dict[Clip, Stored | str]:
-        """Where each clip is, or the reason that it could not be stored."""
-        contents: dict[Clip, Stored | str] = {}
-        for number, clips in enumerate(self._shards(), 1):
-            ark, results = self._ark(number), read_record(self._index(number))["clips"]
-            for clip, result in zip(clips, results, strict=True):
-                contents[clip] = result if isinstance(result, str) else Stored(ark, *result)
-        return contents
-
-    def forget_failures(self) -> None:
-        """Have them tried again, since the cause may be a missing program and not the file."""
-        for index in map(self._index, range(1, len(self._shards()) + 1)):
-            if any(isinstance(result, str) for result in read_record(index)["clips"]):
-                index.unlink()
-
-    def is_whole(self) -> bool:
-        numbers = range(1, len(self._shards()) + 1) if self._plan.exists() else [1]
-        return all(self._index(n).exists() and self._ark(n).exists() for n in numbers)
-
-    def _shards(self) -> list[list[Clip]]:
-        return [
-            [Clip(Recording(*recording), start, end) for recording, start, end in shard]
-            for shard in read_record(self._plan)["shards"]
-        ]
-
-    def _ark(self, number: int) -> Path:
-        return self.folder / f"{number}.ark"
-
-    def _index(self, number: int) -> Path:
-        return self.folder / f"{number}.json"
 
 
-def _pieces(clips: list[Clip]) -> Iterator[audio.Pcm | BadRow]:
-    """The samples of each clip, or why there are none. Each recording is decoded once."""
-    for recording, group in groupby(clips, key=lambda clip: clip.recording):
-        try:
-            samples = audio.decode(recording)
-        except BadRow as fault:
-            yield from [fault] * len(list(group))
-            continue
-        for clip in group:
-            try:
-                yield audio.cut(samples, clip)
-            except BadRow as fault:
-                yield fault
-
-
-def _ordered(clips: Iterable[Clip]) -> list[Clip]:
-    return sorted(set(clips), key=lambda clip: (clip.recording, clip.start, clip.end or -1))
-
-
-def _file_state(recording: Recording) -> list[tuple[int, int] | None]:
-    if recording.kind != "command":
-        return [signature(Path(recording.path))]
-    words = recording.detail.split()
-    with suppress(ValueError):
-        words = shlex.split(recording.detail)
-    paths = (Path(recording.path, word) for word in words)
-    return [signature(path) for path in paths if os.path.isfile(path)]
+def _level(samples: Pcm) -> tuple[float, float]:
+    sizes = np.abs(samples).view(np.uint16)  # as int16, the size of -32768 would be negative
+    peak = int(sizes.max())
+    return peak / FULL_SCALE, np.count_nonzero(sizes > int(0.9 * peak)) / len(sizes)

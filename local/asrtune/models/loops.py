@@ -1,4 +1,4 @@
-"""Getting out of repetition loops, as Whisper's stock runtimes do: by sampling, ever more freely."""
+"""Getting out of repetition loops, as Whisper's stock runtimes do: by ever freer sampling."""
 
 from collections.abc import Callable, Sequence
 

@@ -53,5 +53,5 @@ class Recogniser(nn.Module, ABC):
     def default_lr(self, lora: bool) -> float: ...
 
     @abstractmethod
-    def save(self, folder: Path, lang: str) -> None:
-        """Write the family's stock hub layout, set to transcribe `lang`."""
+    def save(self, folder: Path, lang: str | None) -> None:
+        """Write the family's stock hub layout, set to transcribe `lang`, or to detect it."""

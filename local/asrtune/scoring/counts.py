@@ -1,15 +1,18 @@
 """Word and character errors of hypotheses against references."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
 from asrtune.scoring.normalise import is_unspaced, normalise, split_words
 
 Metric = Literal["wer", "cer"]
+Numbers = NDArray[np.int64]
 
 
 class Counts(NamedTuple):
@@ -30,57 +33,77 @@ class Counts(NamedTuple):
         errors, length = self.errors_and_length(metric)
         return 100 * errors / max(length, 1)
 
+    def as_dict(self) -> dict[str, Any]:
+        rates = {"wer": round(self.rate("wer"), 4), "cer": round(self.rate("cer"), 4)}
+        return rates | self._asdict()
+
+
+class Pair(NamedTuple):
+    """One utterance's texts, normalised."""
+
+    id: str
+    reference: str
+    hypothesis: str
+
 
 @dataclass(frozen=True)
 class Score:
-    utterances: list[Counts]  # in the order of the references
+    pairs: list[Pair]  # in the order of the references
+    counts: Numbers  # a row of `Counts` for each
+    unspaced: NDArray[np.bool_]  # for each, whether its language is written without spaces
     missing: list[str]  # ids that had no hypothesis
-    metric: Metric  # the one that this text is judged by
+
+    @property
+    def metric(self) -> Metric:
+        """The one that this text is judged by. Among other scripts, unspaced letters are words."""
+        return "cer" if len(self.unspaced) and self.unspaced.all() else "wer"
 
     @property
     def total(self) -> Counts:
-        return Counts(*map(sum, zip(*self.utterances, strict=True)))
+        return Counts(*self.counts.sum(axis=0).tolist())
 
     @property
     def error_rate(self) -> float:
         return self.total.rate(self.metric)
 
+    def errors_and_lengths(self, metric: Metric) -> Numbers:
+        """Two rows, with a column for each utterance."""
+        return np.array(Counts(*self.counts.T).errors_and_length(metric))
+
+    def part(self, members: Sequence[int]) -> "Score":
+        pairs = [self.pairs[n] for n in members]
+        missing = sorted({pair.id for pair in pairs}.intersection(self.missing))
+        return Score(pairs, self.counts[members], self.unspaced[members], missing)
+
     def as_dict(self) -> dict[str, Any]:
-        total = self.total
-        return {
-            "wer": round(total.rate("wer"), 4),
-            "cer": round(total.rate("cer"), 4),
-            "metric": self.metric,
-            **total._asdict(),
-            "utterances": len(self.utterances),
-            "missing": self.missing,
-        }
+        about = {"metric": self.metric, "utterances": len(self.pairs), "missing": self.missing}
+        return self.total.as_dict() | about
 
 
-def score(references: Mapping[str, str], hypotheses: Mapping[str, str], lang: str) -> Score:
-    """Score every reference. One that has no hypothesis counts as deleted."""
-    clean = {key: normalise(text, lang) for key, text in references.items()}
-    unspaced = is_unspaced(clean.values())
-    return Score(
-        utterances=[
-            _count(text, normalise(hypotheses.get(key, ""), lang), unspaced)
-            for key, text in clean.items()
-        ],
-        missing=[key for key in references if key not in hypotheses],
-        metric="cer" if unspaced else "wer",
-    )
+def score(
+    references: Mapping[str, str],
+    hypotheses: Mapping[str, str],
+    lang: str | Mapping[str, str],
+    normaliser: Callable[[str, str], str] = normalise,
+) -> Score:
+    """Score every reference, in one language or each in its own. No hypothesis is an empty one."""
+    langs = [lang] * len(references) if isinstance(lang, str) else [lang[key] for key in references]
+    pairs, by_lang = [], defaultdict(list)
+    for (key, text), code in zip(references.items(), langs, strict=True):
+        pairs.append(Pair(key, normaliser(text, code), normaliser(hypotheses.get(key, ""), code)))
+        by_lang[code].append(pairs[-1].reference)
+    verdicts = {code: is_unspaced(texts) for code, texts in by_lang.items()}
+    unspaced = [verdicts[code] for code in langs]
+    counts = np.array(list(map(_count, pairs, unspaced)), np.int64).reshape(-1, len(Counts._fields))
+    missing = [key for key in references if key not in hypotheses]
+    return Score(pairs, counts, np.array(unspaced, bool), missing)
 
 
-def _count(reference: str, hypothesis: str, unspaced: bool) -> Counts:
+def _count(pair: Pair, unspaced: bool) -> tuple[int, ...]:
+    _, reference, hypothesis = pair
     words = split_words(reference)
-    edits = Counter(edit.tag for edit in Levenshtein.editops(words, split_words(hypothesis)))
+    edits = [edit[0] for edit in Levenshtein.editops(words, split_words(hypothesis)).as_list()]
     if unspaced:
         reference, hypothesis = reference.replace(" ", ""), hypothesis.replace(" ", "")
-    return Counts(
-        words=len(words),
-        substitutions=edits["replace"],
-        deletions=edits["delete"],
-        insertions=edits["insert"],
-        characters=len(reference),
-        character_errors=Levenshtein.distance(reference, hypothesis),
-    )
+    kinds = edits.count("replace"), edits.count("delete"), edits.count("insert")
+    return len(words), *kinds, len(reference), Levenshtein.distance(reference, hypothesis)

@@ -1,40 +1,67 @@
 """What counts as the same words, in any script."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
 import regex
 
-NORMALISER = "asrtune-1"  # recorded in results; a change of rules gets a new number
-
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _UNSPACED_LETTER = regex.compile(_UNSPACED)
+_MAYBE_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u19ff\u2e80-\U0003ffff]")  # a quick first look
 _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|(?:(?!{_UNSPACED})\S)+")
-_APOSTROPHES = str.maketrans("\u2019\u02bc", "''")
 _TURKIC_CAPITALS = str.maketrans("I\u0130", "\u0131i")
-# The joiners ZWJ and ZWNJ are spelling in Persian and in Indic scripts; other format marks are not.
-_INVISIBLE = regex.compile(r"[\p{Cf}--[\u200c\u200d]]", regex.V1)
-# Signs that are read aloud stay, and so does an apostrophe inside a word.
-_PUNCTUATION = regex.compile(r"[\p{P}--['%&#@]]|(?<![\p{L}\p{M}])'|'(?!\p{L})", regex.V1)
+_OUTER_APOSTROPHE = regex.compile(r"'(?:(?<![\p{L}\p{M}]')|(?!\p{L}))")
+_READ_ALOUD = "'%&#@"  # the apostrophe only inside a word
+_JOINERS = "\u200c\u200d"  # spelling in Persian and in Indic scripts; other format marks are not
+
+
+class _Plain(dict[int, str]):
+    """For str.translate, which is several times faster than a pattern of Unicode classes."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        kind = unicodedata.category(character)
+        if kind == "Cf" and character not in _JOINERS:
+            character = ""
+        elif kind.startswith("P") and character not in _READ_ALOUD:
+            character = " "
+        self[code] = character
+        return character
+
+
+_PLAIN = _Plain({ord("\u2019"): "'", ord("\u02bc"): "'"})
 
 
 def normalise(text: str, lang: str) -> str:
     """Lower-case `text` and drop its punctuation. Letters, marks, digits and symbols stay."""
-    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).translate(_APOSTROPHES)
+    text = unicodedata.normalize("NFC", text.translate(_PLAIN))
     if lang in ("tr", "az"):
         text = text.translate(_TURKIC_CAPITALS)
     text = unicodedata.normalize("NFC", text.lower())
-    return " ".join(_PUNCTUATION.sub(" ", text).split())
+    return " ".join((_OUTER_APOSTROPHE.sub(" ", text) if "'" in text else text).split())
+
+
+def as_written(text: str, lang: str) -> str:
+    """For raw scores, in which case and punctuation count."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def sentence_key(text: str, lang: str) -> str:
+    """Equal for two ways to write one sentence."""
+    return normalise(text, lang).replace(" ", "")
 
 
 def split_words(text: str) -> list[str]:
     """Split at spaces. In a script that writes none, each letter with its marks is a word."""
-    return _WORD.findall(text) if _UNSPACED_LETTER.search(text) else text.split()
+    return _WORD.findall(text) if _MAYBE_UNSPACED.search(text) else text.split()
 
 
 def is_unspaced(texts: Iterable[str]) -> bool:
     """Whether most words of `texts` are in a script that does not put spaces between words."""
-    balance = sum(
-        1 if _UNSPACED_LETTER.match(word) else -1 for text in texts for word in split_words(text)
-    )
+    balance = 0
+    for text in texts:
+        words = split_words(text)
+        letters = filter(_UNSPACED_LETTER.match, words) if _MAYBE_UNSPACED.search(text) else ()
+        balance += 2 * len(list(letters)) - len(words)
     return balance > 0

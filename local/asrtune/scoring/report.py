@@ -1,82 +1,91 @@
-"""The contents of results.json, for people: in the terminal and in RESULTS.md."""
+"""The objects of results.json, in words and as a table for the terminal."""
 
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from asrtune.progress import as_table, some_of
+from asrtune.scoring.bootstrap import MIN_UTTERANCES
 
 Results = Mapping[str, Any]
-_SYSTEMS = {"base": "base", "tuned": "tuned", "tuned_short": "tuned, short windows"}
-_VERDICTS = {
-    "better": "The tuned model is better",
-    "worse": "The tuned model is WORSE",
-    "unclear": "No clear difference",
-}
 
 
-def summary(results: Results) -> str:
-    lines = []
-    for name, scores in results["sets"].items():
-        size = (
-            f"{name} ({scores['base']['utterances']} utterances, {scores['base']['words']} words)"
-        )
-        width = max(len(size), *map(len, _SYSTEMS.values())) + 2
-        lines.append(f"{size:<{width}}{'WER':>7}{'CER':>7}")
-        for label, row in _rows(scores):
-            lines.append(f"  {label:<{width - 2}}{row['wer']:>7.1f}{row['cer']:>7.1f}")
-        lines += _remarks(scores)
-    return "\n".join(lines)
+class Systems(NamedTuple):
+    labels: Mapping[str, str]  # by key in the results. A gain is that of the second over the first
+    subject: str = ""  # the second, at the start of a sentence
 
 
-def markdown(results: Results) -> str:
-    model, training = results["model"], results["training"]
-    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    lines = [
-        f"# RESULTS: {_escape(results['tag'])}",
-        "",
-        f"- base model: {_escape(model['name'])}, revision {model['revision']}",
-        f"- language: {results['lang']}; method: {results['method']}",
-        f"- epochs: {training['epochs_run']:g}; steps: {training['steps']}",
-        f"- beam size: {results['beam_size']}; normaliser: {results['normaliser']}",
-        f"- environment: {versions}",
-        "",
-        "`base` and `tuned` are decoded with the full window, as stock runtimes do.",
+BASE_AND_TUNED = Systems(
+    {"base": "base", "tuned": "tuned", "tuned_short": "tuned, short windows"}, "The tuned model"
+)
+
+
+def summary(name: str, scores: Results, systems: Systems) -> str:
+    first = scores[next(iter(systems.labels))]
+    rows = [
+        [
+            f"{name} ({size(first)})",
+            "WER",
+            "CER",
+            f"{first['metric'].upper()}, 95%",
+            "raw WER",
+            "raw CER",
+        ]
     ]
-    for name, scores in results["sets"].items():
-        lines += ["", f"## {_escape(name)}", "", *map(_escape, _remarks(scores)), ""]
-        lines += ["|model|Snt|Wrd|Corr|Sub|Del|Ins|WER|Chr|CER|", "|---|" + "---:|" * 9]
-        for label, row in _rows(scores):
-            edits = [row[kind] for kind in ("substitutions", "deletions", "insertions")]
-            counts = [row["words"] - edits[0] - edits[1], *edits]
-            shares = "|".join(f"{100 * count / max(row['words'], 1):.1f}" for count in counts)
-            lines.append(
-                f"|{label}|{row['utterances']}|{row['words']}|{shares}"
-                f"|{row['wer']:.1f}|{row['characters']}|{row['cer']:.1f}|"
-            )
-    return "\n".join(lines) + "\n"
+    for key, label in systems.labels.items():
+        row = scores[key]
+        raw = f"{row['raw']['wer']:.1f}", f"{row['raw']['cer']:.1f}"
+        rows.append([f"  {label}", f"{row['wer']:.1f}", f"{row['cer']:.1f}", spread(row), *raw])
+    return "\n".join(as_table(rows) + remarks(scores, systems))
+
+
+def remarks(scores: Results, systems: Systems) -> list[str]:
+    """The verdict, then all that qualifies it."""
+    lines = [_verdict(scores, systems)] if "gain" in scores else []
+    keys = list(systems.labels)
+    total, shared = scores[keys[0]]["utterances"], scores.get("shared_with_training", {})
+    lines += describe_overlap("test", total, shared)
+    if unseen := scores.get("unseen"):
+        lines.append(f"On unseen sentences ({size(unseen[keys[0]])}): {_verdict(unseen, systems)}")
+    elif shared.get("sentence") == total:
+        lines.append("So this score does not tell how the model does on new sentences.")
+    for key, label in systems.labels.items():
+        if scores[key]["missing"]:
+            lines.append(f"{label}: {name_missing(scores[key]['missing'])}")
+    return lines
+
+
+def describe_overlap(name: str, clips: int, counts: Mapping[str, int]) -> list[str]:
+    return [
+        f"{count} of the {clips} {name} clips share their {trait} with training."
+        for trait, count in counts.items()
+        if count
+    ]
 
 
 def name_missing(ids: list[str]) -> str:
-    shown = ", ".join(ids[:10]) + (", ..." if len(ids) > 10 else "")
-    return f"{len(ids)} without a hypothesis, counted as deleted: {shown}"
+    return f"{len(ids)} without a hypothesis, counted as deleted: {some_of(ids, 10)}"
 
 
-def _rows(scores: Results) -> Iterator[tuple[str, Results]]:
-    return ((label, scores[system]) for system, label in _SYSTEMS.items() if system in scores)
+def size(row: Results) -> str:
+    return f"{row['utterances']} utterances, {row['words']} words"
 
 
-def _remarks(scores: Results) -> list[str]:
-    metric, gain = scores["base"]["metric"], scores["gain"]
-    before, after = scores["base"][metric], scores["tuned"][metric]
+def spread(row: Results) -> str:
+    return "{:.1f} to {:.1f}".format(*row["interval"][row["metric"]])
+
+
+def _verdict(scores: Results, systems: Systems) -> str:
+    first, second = (scores[key] for key in list(systems.labels)[:2])
+    metric, gain = first["metric"], scores["gain"]
+    before, after = first[metric], second[metric]
     relative = f" ({(after - before) / before:+.0%})" if before else ""
-    verdict = (
-        f"{_VERDICTS[gain['verdict']]}: {metric.upper()} {before:.1f} to {after:.1f}{relative}. "
-        f"The 95% interval of the gain is {gain['low']:.1f} to {gain['high']:.1f} points."
-    )
-    gaps = [
-        f"{label}: {name_missing(row['missing'])}" for label, row in _rows(scores) if row["missing"]
-    ]
-    return [verdict, *gaps]
-
-
-def _escape(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", text)
+    change = f"{metric.upper()} {before:.1f} to {after:.1f}{relative}."
+    if first["utterances"] < MIN_UTTERANCES:
+        return f"No clear difference: {change} So few utterances cannot tell a gain from noise."
+    headline, noise = {
+        "better": (f"{systems.subject} is better", "That is more than noise"),
+        "worse": (f"{systems.subject} is WORSE", "That is more than noise"),
+        "unclear": ("No clear difference", "That may be noise"),
+    }[gain["verdict"]]
+    bounds = f"{gain['low']:.1f} to {gain['high']:.1f} points"
+    return f"{headline}: {change} {noise}: the 95% interval of the gain is {bounds}."

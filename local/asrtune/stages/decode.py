@@ -4,7 +4,6 @@ from pathlib import Path
 
 import psutil
 
-from asrtune.corpus.datadir import content_digest
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.files import read_record, remove, write_record
 from asrtune.models import family_of
@@ -25,10 +24,10 @@ def hypotheses(experiment: Experiment, system: str, name: str) -> Path:
 
 
 def ledger(experiment: Experiment) -> Ledger:
-    sets = prepare.test_sets(experiment)
+    names = prepare.require(experiment)
     train.ledger(experiment).require(3)
     inputs = {
-        "test data": {name: content_digest(clips) for name, clips in sets.items()},
+        "test data": experiment.data_digests(names),
         "model": read_record(experiment.folder / "train.json"),
         "decoding settings": experiment.decode.model_dump(
             exclude={"batch_seconds"}, exclude_defaults=True
@@ -43,7 +42,7 @@ def begin(experiment: Experiment) -> int:
     if book.is_done() and all(path.exists() for path in texts):
         return 0
     experiment.source.fetch_weights()
-    book.open(stale=["results.json", "RESULTS.md"])
+    book.open(stale=train.RESULTS)
     for name, clips in sets.items():
         if (cached := base_transcripts(experiment, clips, experiment.decode.beam_size)).exists():
             write_values(hypotheses(experiment, "base", name), read_values(cached))

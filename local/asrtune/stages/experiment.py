@@ -1,15 +1,18 @@
 """One experiment: what the user asked for, what that resolves to, and where its files are."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from asrtune.config import DecodeConfig, Section, TrainConfig
-from asrtune.corpus.datadir import Utterance, read_datadir
+from asrtune.corpus.datadir import Utterance, content_digest, read_datadir
+from asrtune.corpus.source import Source
 from asrtune.errors import UserError
 from asrtune.files import digest, read_record, write_record
 from asrtune.models.source import ModelSource
+from asrtune.scoring.normalisers import Choice
 
 _LATEST = Path("exp/latest.json")
 
@@ -25,23 +28,32 @@ def moved(value: Any, old: str, new: str) -> Any:
     return value
 
 
+def reference_folder(experiment_folder: Path, name: str) -> Path:
+    """A copy of what a test set was scored against, which outlives changes to data/."""
+    return experiment_folder / "score/reference" / name
+
+
 class Options(Section):
     """The options of run.sh that an experiment remembers. Paths are absolute."""
 
-    data: Path | None = None
-    train_data: Path | None = None
-    valid_data: Path | None = None
-    test_data: tuple[Path, ...] = ()
+    data: tuple[Source, ...] = ()
+    train_data: tuple[Source, ...] = ()
+    valid_data: tuple[Source, ...] = ()
+    test_data: tuple[Source, ...] = ()
     encoding: str = "utf-8"
     audio_column: str | None = None
     text_column: str | None = None
     lang: str | None = None
+    split_seed: NonNegativeInt = 0
+    max_train_clips: PositiveInt | None = None
+    max_eval_clips: PositiveInt | None = None
 
     model: str = "openai/whisper-small"
     method: Literal["lora", "full"] = "lora"
     train_config: Path | None = None
     decode_config: Path | None = None
     set: tuple[str, ...] = ()
+    normaliser: Choice = "basic"
     tag: str | None = None
     nj: PositiveInt | None = None
     ngpu: Annotated[int, Field(ge=0)] | None = None
@@ -71,7 +83,10 @@ class Experiment(Section):
         if not path.exists():
             return None
         record = read_record(path)
-        return cls.model_validate(moved(record, record["workdir"], str(workdir)))
+        try:
+            return cls.model_validate(moved(record, record["workdir"], str(workdir)))
+        except (ValidationError, KeyError):
+            raise UserError(f"{path} is damaged. Remove it, and give the options again.") from None
 
     @classmethod
     def last_prepared(cls, workdir: Path) -> "Experiment | None":
@@ -110,6 +125,9 @@ class Experiment(Section):
     def model_id(self) -> list[str | None]:
         """What the base model's output depends on."""
         return [self.source.revision, *map(str, sorted(self.train.model_conf.items()))]
+
+    def data_digests(self, splits: Iterable[str]) -> dict[str, str]:
+        return {split: content_digest(self.data / split) for split in splits}
 
     def utterances(self, split: str) -> list[Utterance]:
         if not (found := read_datadir(self.data / split)):

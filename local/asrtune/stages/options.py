@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.config import DecodeConfig, Layer, TrainConfig, build, override_layer, read_layer
+from asrtune.corpus.source import Source
 from asrtune.errors import UserError
 from asrtune.jobs.resources import core_count, visible_gpus
 from asrtune.language import standard_code
@@ -15,7 +16,7 @@ from asrtune.models.source import ModelSource
 from asrtune.stages.experiment import Experiment, Options
 
 _DATA_KEYS = {"data", "train_data", "valid_data", "test_data"}
-_PATH_KEYS = {"data", "train_data", "valid_data", "train_config", "decode_config"}
+_PATH_KEYS = {"train_config", "decode_config"}
 _NAMING_KEYS = ("model", "method", "lang")
 _MAX_DEFAULT_JOBS = 16
 _DEMO_LANG = "it"
@@ -44,7 +45,7 @@ def configure(root: Path, pairs: Sequence[str]) -> Experiment:
 def _parse(pairs: Sequence[str]) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for name, _, value in (pair.partition("=") for pair in pairs):
-        if name == "test_data":  # repeated, or as ESPnet lists them: "a.csv b.csv"
+        if name in _DATA_KEYS:  # repeated, or as ESPnet lists them: "a.csv b.csv"
             several = not os.path.exists(value) and all(map(os.path.exists, value.split()))
             given.setdefault(name, []).extend(value.split() if several else [value])
         elif name == "set":
@@ -59,8 +60,9 @@ def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         return Path(os.path.abspath(folder / os.path.expanduser(text)))
 
     values = values | {key: path(values[key]) for key in _PATH_KEYS & values.keys()}
-    if "test_data" in values:
-        values["test_data"] = list(map(path, values["test_data"]))
+    for key in _DATA_KEYS & values.keys():
+        texts = values[key] if isinstance(values[key], list) else [values[key]]
+        values[key] = list(dict.fromkeys(Source.parse(str(text), folder) for text in texts))
     if "model" in values and path(values["model"]).exists():
         values["model"] = str(path(values["model"]))
     if "lang" in values:

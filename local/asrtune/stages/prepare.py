@@ -1,67 +1,63 @@
 """Stage 1: the user's corpus becomes Kaldi folders in data/, with its audio in dump/."""
 
-import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from asrtune.corpus.assemble import Prepared, assemble, stop_if_many_unusable
+from asrtune.corpus.assemble import Assembly, stop_if_many_unusable
 from asrtune.corpus.datadir import Utterance, write_datadir
-from asrtune.corpus.kaldi import read_values, write_values
-from asrtune.corpus.rows import Corpus, ReadOptions, write_rejections
-from asrtune.corpus.sources import read_corpus
+from asrtune.corpus.kaldi import read_optional, read_values, write_values
+from asrtune.corpus.overlap import counted, shared_with_training
+from asrtune.corpus.rows import Rejection, is_test, write_rejections
 from asrtune.corpus.store import AudioStore
 from asrtune.errors import UserError
-from asrtune.files import digest, read_record, write_record
+from asrtune.files import read_record, remove, write_record
 from asrtune.progress import spell_duration
-from asrtune.stages import fetch
+from asrtune.scoring.report import describe_overlap
 from asrtune.stages.experiment import Experiment, moved
 from asrtune.stages.ledger import set_aside
+from asrtune.stages.reading import Reading, read
 
 _RECORD = "prepared.json"
 _REJECTED = "rejected.tsv"
+_SAMPLING_KEYS = {"split_seed", "max_train_clips", "max_eval_clips"}
 _READING_KEYS = {"data", "train_data", "valid_data", "test_data", "recipe", "lang"}
-_READING_KEYS |= {"encoding", "audio_column", "text_column"}
+_READING_KEYS |= {"encoding", "audio_column", "text_column", *_SAMPLING_KEYS}
+_REASONS_SHOWN = 4
 
 
 def begin(experiment: Experiment) -> int:
-    corpus, store = _read(experiment)
-    stop_if_many_unusable(corpus.rejections, len(corpus.rows), experiment.logs / _REJECTED)
-    old = _record(experiment)
-    whole = old and all((experiment.data / name / "text").exists() for name in old["sets"])
-    if whole and old["corpus"] == _digest(experiment, corpus, store) and store.is_whole():
+    reading, old = read(experiment), _record(experiment)
+    corpus = reading.corpus
+    usable = len(corpus.rows) + len(reading.over_cap)
+    stop_if_many_unusable(corpus.rejections, usable, experiment.logs / _REJECTED)
+    if old.get("corpus") == reading.digest and _is_whole(experiment, old):
         write_record(experiment.data / _RECORD, old | {"options": _options(experiment)})
         return 0
-    _check_room(experiment, corpus)
-    write_record(_pending(experiment), {"store": store.folder.name})
-    return store.plan((row.clip for row in corpus.rows), experiment.nj)
+    _check_room(experiment, reading)
+    for line in corpus.notes:
+        print(f"  {line}")
+    jobs = _store(experiment).plan([row.clip for row in corpus.rows], reading.keys, experiment.nj)
+    write_record(_plans(experiment) / "corpus.json", {"corpus": reading.digest})
+    return jobs
 
 
 def work(experiment: Experiment, job: int) -> None:
-    _pending_store(experiment).write_shard(job)
+    _store(experiment).fill(job)
 
 
 def finish(experiment: Experiment) -> None:
-    """data/ is touched only here, once nothing can be wrong with the corpus any more."""
-    corpus, store = _read(experiment)
-    if store.folder != _pending_store(experiment).folder:
-        raise UserError("The corpus changed while stage 1 was reading it. Run again.")
-    try:
-        prepared = assemble(corpus, store.contents(), experiment.lang, experiment.logs / _REJECTED)
-    except UserError:
-        store.forget_failures()
-        raise
-    old_sets = _record(experiment).get("sets", [])
-    names = [*old_sets, _REJECTED] if old_sets else []
-    set_aside(experiment.data, names, "The corpus is prepared anew.")
-    record = {"workdir": str(experiment.workdir), "sets": sorted(prepared.splits)}
-    # The folders are claimed first, so that an interrupted run's are not taken for the user's.
-    write_record(experiment.data / _RECORD, record | {"corpus": None, "options": None})
-    for name, utterances in prepared.splits.items():
-        write_datadir(experiment.data / name, utterances)
-    write_rejections(experiment.data / _REJECTED, prepared.rejections)
-    done = {"corpus": _digest(experiment, corpus, store), "options": _options(experiment)}
-    write_record(experiment.data / _RECORD, record | done)
-    _report(experiment, prepared)
+    sets, rejections = _write(experiment)
+    remove(_plans(experiment))
+    for name, (clips, seconds) in sets.items():
+        print(f"  {name}: {clips} clips, {spell_duration(seconds)}")
+    where = f", listed in {experiment.data / _REJECTED}" if rejections else ""
+    print(f"  rejected: {rejections.total()} rows{where}")
+    for reason, count in rejections.most_common(_REASONS_SHOWN):
+        print(f"    {count}: {reason}")
+    for name, shared in shared_with_training(experiment.data, require(experiment)).items():
+        for line in describe_overlap(name, sets[name][0], counted(shared)):
+            print(f"  {line}")
 
 
 def require(experiment: Experiment) -> list[str]:
@@ -70,54 +66,82 @@ def require(experiment: Experiment) -> list[str]:
     if record.get("options") != _options(experiment):
         state = "holds another corpus" if record.get("options") else "is not prepared"
         raise UserError(f"{experiment.data} {state}. Run with --stage 1.")
-    return [name for name in record["sets"] if name not in ("train", "valid")]
+    return list(filter(is_test, record["sets"]))
 
 
 def test_sets(experiment: Experiment) -> dict[str, list[Utterance]]:
     return {name: experiment.utterances(name) for name in require(experiment)}
 
 
-def _read(experiment: Experiment) -> tuple[Corpus, AudioStore]:
-    o = experiment.options
-    whole = fetch.corpus_folder(experiment) if o.recipe else o.data
-    given = [(whole, None), (o.train_data, "train"), (o.valid_data, "valid")]
-    given += zip(o.test_data, _test_names(o.test_data), strict=True)
-    options = ReadOptions(o.cwd, o.encoding, o.audio_column, o.text_column)
-    corpus = read_corpus([(path, split) for path, split in given if path], options)
-    return corpus, AudioStore.for_clips(experiment.dump / "audio", (r.clip for r in corpus.rows))
+def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], Counter[str]]:
+    """data/ is touched only here, once nothing can be wrong with the corpus any more."""
+    reading, store, old = read(experiment), _store(experiment), _record(experiment)
+    if reading.digest != read_record(_plans(experiment) / "corpus.json")["corpus"]:
+        raise UserError("The corpus changed while stage 1 was reading it. Run again.")
+    audio, failures = store.locate(reading.keys), store.failures()
+    unstored = (audio.ark < 0).nonzero()[0].tolist()
+    reasons = {n: failures.get(int(reading.keys[n]), "gone from dump/audio") for n in unstored}
+    assembly = Assembly(reading.corpus, audio)
+    assembly.drop_unusable(reasons, experiment.logs / _REJECTED)
+    sampling = experiment.options.model_dump(include=_SAMPLING_KEYS)
+    earlier = _earlier_splits(experiment, old) if old.get("sampling") == sampling else {}
+    assembly.complete(reading.given, earlier, reading.caps)
+    del earlier
+
+    sets, rejections = assembly.sets(), sorted(assembly.rejections + reading.over_cap)
+    names = [*old["sets"], _REJECTED] if old else []
+    set_aside(experiment.data, names, "The corpus is prepared anew.")
+    arks = [audio.arks[n].name for n in sorted(set(audio.ark.tolist()) - {-1})]
+    record = {
+        "workdir": str(experiment.workdir),
+        "sets": list(sets),
+        "arks": arks,
+        "sampling": sampling,
+    }
+    # The folders are claimed first, so that an interrupted run's are not taken for the user's.
+    write_record(experiment.data / _RECORD, record | {"corpus": None, "options": None})
+    for name in sets:
+        write_datadir(experiment.data / name, assembly.lines(name))
+    write_rejections(experiment.data / _REJECTED, rejections)
+    done = {"corpus": reading.digest, "options": _options(experiment)}
+    write_record(experiment.data / _RECORD, record | done)
+    return sets, Counter(map(_kind_of, rejections))
 
 
-def _test_names(paths: tuple[Path, ...]) -> list[str]:
-    """One set is `test`. Several are named for their files, or else for their folders."""
-    if len(paths) == 1:
-        return ["test"]
-    for words in ([path.stem for path in paths], [path.parent.name for path in paths]):
-        names = [re.sub(r"[^\w.-]+", "_", word) for word in words]
-        names = [name if name.startswith("test") else f"test_{name}" for name in names]
-        if len({name.lower() for name in names}) == len(names):
-            return names
-    raise UserError("Two --test_data have the same name. Rename one.")
+def _kind_of(rejection: Rejection) -> str:
+    """Its reason, without the particulars that follow a colon."""
+    return rejection.reason.partition(": ")[0]
 
 
-def _check_room(experiment: Experiment, corpus: Corpus) -> None:
+def _earlier_splits(experiment: Experiment, old: dict[str, Any]) -> dict[int, str]:
+    """By audio digest. After an interrupted run, a set may only be among those set aside."""
+    splits: dict[int, str] = {}
+    for name in old["sets"]:
+        aside = (experiment.data / "previous").glob(f"*/{name}")
+        copies = [*sorted(aside, key=lambda path: path.stat().st_ctime_ns), experiment.data / name]
+        for folder in [folder for folder in copies if folder.exists()][-1:]:
+            digests = read_optional(folder / "utt2digest").values()
+            splits |= dict.fromkeys(
+                (int(d, 16) for d in digests), "test" if is_test(name) else name
+            )
+    return splits
+
+
+def _is_whole(experiment: Experiment, record: dict[str, Any]) -> bool:
+    texts = [experiment.data / name / "text" for name in record["sets"]]
+    arks = [experiment.dump / "audio" / name for name in record["arks"]]
+    return all(path.exists() for path in texts + arks)
+
+
+def _check_room(experiment: Experiment, reading: Reading) -> None:
     """A data/ folder of the user's own, or one that is being read, is never written over."""
-    ours = _record(experiment).get("sets", [])
-    inputs = {row.file.resolve().parent for row in corpus.rows}
-    names = {"train", "valid", "test", *ours, *(row.split or "train" for row in corpus.rows)}
-    for name in sorted(names):
-        folder = experiment.data / name
-        if folder.exists() and (name not in ours or folder.resolve() in inputs):
-            raise UserError(f"Stage 1 would write over {folder}. Choose another --workdir.")
-
-
-def _report(experiment: Experiment, prepared: Prepared) -> None:
-    for name in sorted(prepared.splits, key=lambda name: (name != "train", name != "valid", name)):
-        clips = prepared.splits[name]
-        print(f"  {name}: {len(clips)} clips, {spell_duration(sum(u.seconds for u in clips))}")
-    where = f", listed in {experiment.data / _REJECTED}" if prepared.rejections else ""
-    print(f"  rejected: {len(prepared.rejections)} rows{where}")
-    for line in prepared.overlaps:
-        print(f"  {line}")
+    ours, rows = _record(experiment).get("sets", []), reading.corpus.rows
+    inputs = {file.resolve().parent for file in {row.file for row in rows}}
+    names = {"train", "valid", "test", *ours, *(row.split or "train" for row in rows)}
+    for path in (experiment.data / name for name in (*sorted(names), _REJECTED)):
+        is_ours = path.name in ours or (ours and path.name == _REJECTED)
+        if path.exists() and (not is_ours or path.resolve() in inputs):
+            raise UserError(f"Stage 1 would write over {path}. Choose another --workdir.")
 
 
 def _record(experiment: Experiment) -> dict[str, Any]:
@@ -140,14 +164,9 @@ def _options(experiment: Experiment) -> dict[str, Any]:
     return experiment.options.model_dump(mode="json", include=_READING_KEYS, exclude_defaults=True)
 
 
-def _digest(experiment: Experiment, corpus: Corpus, store: AudioStore) -> str:
-    rows = [(r.name, r.clip, r.text, r.speaker, r.split) for r in corpus.rows]
-    return digest([rows, corpus.rejections, store.folder.name, experiment.lang])
+def _plans(experiment: Experiment) -> Path:
+    return experiment.folder / ".prepare"
 
 
-def _pending(experiment: Experiment) -> Path:
-    return experiment.folder / ".prepare.json"
-
-
-def _pending_store(experiment: Experiment) -> AudioStore:
-    return AudioStore(experiment.dump / "audio" / read_record(_pending(experiment))["store"])
+def _store(experiment: Experiment) -> AudioStore:
+    return AudioStore(experiment.dump / "audio", _plans(experiment))

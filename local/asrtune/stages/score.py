@@ -1,27 +1,33 @@
 """Stage 5: error rates of base against tuned."""
 
 import platform
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from asrtune.corpus.kaldi import read_values
-from asrtune.files import read_record, write_record, write_text
-from asrtune.scoring import report
-from asrtune.scoring.bootstrap import paired_gain
-from asrtune.scoring.counts import score
-from asrtune.scoring.normalise import NORMALISER
-from asrtune.stages import decode, prepare
-from asrtune.stages.experiment import Experiment
+from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.corpus.overlap import Shared, counted, shared_with_training
+from asrtune.corpus.references import TABLES, read_prepared
+from asrtune.files import file_digest, read_record, write_record, write_text
+from asrtune.scoring.evaluation import evaluate
+from asrtune.scoring.markdown import markdown
+from asrtune.scoring.normalisers import Normaliser, load_normaliser, require_english
+from asrtune.scoring.report import BASE_AND_TUNED, summary
+from asrtune.stages import decode, prepare, train
+from asrtune.stages.experiment import Experiment, reference_folder
 from asrtune.stages.ledger import Ledger
 
 
 def ledger(experiment: Experiment) -> Ledger:
     decode.ledger(experiment).require(4)
     names = prepare.require(experiment)
-    files = [experiment.data / name / "text" for name in names]
+    files = [experiment.data / name / table for name in names for table in TABLES]
     files += [decode.hypotheses(experiment, s, name) for name in names for s in decode.SYSTEMS]
-    inputs = {"transcripts": list(map(read_values, files)), "normaliser": NORMALISER}
-    return Ledger(experiment.folder, "score", inputs, ["results.json", "RESULTS.md"])
+    inputs = {
+        "transcripts": list(map(file_digest, files)),
+        "normaliser": experiment.options.normaliser,
+    }
+    return Ledger(experiment.folder, "score", inputs, train.RESULTS)
 
 
 def begin(experiment: Experiment) -> int:
@@ -29,6 +35,10 @@ def begin(experiment: Experiment) -> int:
     if book.is_done():
         _show(experiment)
         return 0
+    tables = (experiment.data / name / "utt2lang" for name in prepare.require(experiment))
+    langs = {lang for table in tables for lang in read_values(table).values()}
+    require_english(experiment.options.normaliser, langs)
+    load_normaliser(experiment.options.normaliser)  # a queued job may have no network to fetch it
     book.open()
     return 1
 
@@ -36,6 +46,11 @@ def begin(experiment: Experiment) -> int:
 def work(experiment: Experiment, job: int) -> None:
     training = read_record(experiment.folder / "train.json")
     libraries = {name: version(name) for name in ("asrtune", "torch", "transformers")}
+    normaliser = load_normaliser(experiment.options.normaliser)
+    overlaps = shared_with_training(experiment.data, prepare.require(experiment))
+    sets = {
+        name: _evaluate(experiment, name, normaliser, shared) for name, shared in overlaps.items()
+    }
     results = {
         "tag": experiment.tag,
         "model": experiment.source.model_dump(include={"name", "revision"}),
@@ -43,12 +58,13 @@ def work(experiment: Experiment, job: int) -> None:
         "method": experiment.options.method,
         "training": {key: training[key] for key in ("epochs_run", "steps", "improved")},
         "beam_size": experiment.decode.beam_size,
-        "normaliser": NORMALISER,
+        "normaliser": normaliser.name,
         "versions": {"python": platform.python_version(), **libraries},
-        "sets": {name: _compare(experiment, name) for name in prepare.require(experiment)},
+        "sets": sets,
     }
     write_record(experiment.folder / "results.json", results)
-    write_text(experiment.folder / "RESULTS.md", report.markdown(results))
+    page = markdown(experiment.tag, _facts(results), sets, BASE_AND_TUNED)
+    write_text(experiment.folder / "RESULTS.md", page)
 
 
 def finish(experiment: Experiment) -> None:
@@ -56,20 +72,32 @@ def finish(experiment: Experiment) -> None:
     _show(experiment)
 
 
-def _compare(experiment: Experiment, name: str) -> dict[str, Any]:
-    references = read_values(experiment.data / name / "text")
-    scores = {
-        system: score(
-            references, read_values(decode.hypotheses(experiment, system, name)), experiment.lang
-        )
-        for system in decode.SYSTEMS
-    }
-    gain = paired_gain(scores["base"], scores["tuned"])
-    return {system: result.as_dict() for system, result in scores.items()} | {
-        "gain": gain._asdict()
-    }
+def _evaluate(
+    experiment: Experiment, name: str, normaliser: Normaliser, shared: Shared
+) -> dict[str, Any]:
+    data, copy = experiment.data / name, reference_folder(experiment.folder, name)
+    for table in (*TABLES, "utt2digest"):
+        write_values(copy / table, read_values(data / table))
+    write_values(copy / "seen", dict.fromkeys(shared["sentence"], ""))
+    systems = {s: read_values(decode.hypotheses(experiment, s, name)) for s in decode.SYSTEMS}
+    folders = {system: experiment.folder / "score" / system / name for system in systems}
+    results = evaluate(read_prepared(copy), systems, normaliser, set(shared["sentence"]), folders)
+    return results | {"shared_with_training": counted(shared)}
+
+
+def _facts(results: Mapping[str, Any]) -> list[str]:
+    model, training = results["model"], results["training"]
+    return [
+        f"base model: {model['name']}, revision {model['revision']}",
+        f"language: {results['lang']}; method: {results['method']}",
+        f"epochs: {training['epochs_run']:g}; steps: {training['steps']}",
+        f"beam size: {results['beam_size']}; normaliser: {results['normaliser']}",
+        "base and tuned are decoded with the full window, as stock runtimes do",
+        "environment: " + ", ".join(f"{name} {v}" for name, v in results["versions"].items()),
+    ]
 
 
 def _show(experiment: Experiment) -> None:
-    print(f"\n{report.summary(read_record(experiment.folder / 'results.json'))}\n")
-    print(f"Model:   {experiment.folder / 'model'}\nResults: {experiment.folder / 'RESULTS.md'}")
+    for name, scores in read_record(experiment.folder / "results.json")["sets"].items():
+        print(f"\n{summary(name, scores, BASE_AND_TUNED)}")
+    print(f"\nModel:   {experiment.folder / 'model'}\nResults: {experiment.folder / 'RESULTS.md'}")

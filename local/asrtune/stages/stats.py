@@ -1,62 +1,122 @@
-"""Stage 2: shapes and token counts, and what this model cannot be trained on."""
+"""Stage 2: shapes, what this model cannot be trained on, and an account of the corpus."""
 
 from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
+from asrtune.corpus import survey
 from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.corpus.datadir import content_digest
+from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import write_values
+from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.errors import UserError
-from asrtune.files import write_record
+from asrtune.files import read_record, write_lines, write_record
 from asrtune.models import family_of
-from asrtune.progress import note, spell_duration
+from asrtune.models.family import Labeller
+from asrtune.scoring.normalisers import require_english
 from asrtune.stages import prepare
+from asrtune.stages.account import account
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
-
-_SPLITS = ("train", "valid")
+from asrtune.training.schedule import Schedule
 
 
 def ledger(experiment: Experiment) -> Ledger:
-    prepare.require(experiment)
-    data = [content_digest(experiment.utterances(split)) for split in _SPLITS]
-    return Ledger(
-        experiment.folder, "stats", {"data": data, "model": experiment.model_id}, ["stats"]
-    )
+    inputs = {"data": experiment.data_digests(_splits(experiment)), "model": experiment.model_id}
+    return Ledger(experiment.folder, "stats", inputs, ["stats"])
 
 
 def begin(experiment: Experiment) -> int:
     book = ledger(experiment)
     if book.is_done():
+        _write_account(experiment)
         return 0
     book.open()
     return 1
 
 
 def work(experiment: Experiment, job: int) -> None:
-    source, folder = experiment.source, experiment.folder / "stats"
+    source, folder, splits = experiment.source, _folder(experiment), _splits(experiment)
     labeller = family_of(source).load_labeller(source.folder, experiment.train.model_conf)
-    clips = {split: experiment.utterances(split) for split in _SPLITS}
-    tokens = {split: {u.id: labeller.count_tokens(u.text) for u in clips[split]} for split in clips}
-    for split in _SPLITS:
-        samples = {u.id: round(u.seconds * SAMPLE_RATE) for u in clips[split]}
-        write_values(folder / split / "speech_shape", samples)
-        write_values(folder / split / "text_shape", tokens[split])
-
-    obstacles = {u.id: labeller.obstacle(u.seconds, tokens["train"][u.id]) for u in clips["train"]}
-    left_out = {key: reason for key, reason in obstacles.items() if reason}
-    write_values(folder / "left_out", left_out)
-    kept = [u for u in clips["train"] if u.id not in left_out]
-    seconds, total = sum(u.seconds for u in kept), sum(tokens["train"][u.id] for u in kept)
-    totals = {"clips": len(kept), "seconds": seconds, "tokens": total, "left_out": len(left_out)}
-    write_record(folder / "stats.json", totals)
-
-    note(f"To train on: {len(kept)} clips, {spell_duration(seconds)}, {total} tokens.")
-    for reason, count in Counter(left_out.values()).items():
-        note(f"Left out, {reason}: {count}, listed in {folder / 'left_out'}")
-    if not kept:
-        raise UserError("No clip fits this model. Cut the recordings, with start and end columns.")
-    note(labeller.language_note(experiment.lang) or "")
+    shared = shared_with_training(experiment.data, splits[1:])
+    stats: dict[str, Any] = {"sets": {}}
+    suspects: dict[str, str] = {}
+    for split in splits:
+        clips = experiment.utterances(split)
+        tokens = [labeller.count_tokens(u.text) for u in clips]
+        write_lines(
+            folder / split / "speech_shape",
+            (f"{u.id} {round(u.seconds * SAMPLE_RATE)}" for u in clips),
+        )
+        write_lines(
+            folder / split / "text_shape",
+            (f"{u.id} {n}" for u, n in zip(clips, tokens, strict=True)),
+        )
+        suspects |= survey.suspects(clips, experiment.data / split)
+        stats["sets"][split] = about = survey.overview(clips, tokens)
+        if split == "train":
+            known = survey.characters(clips)
+            rare = {c: count for c, count in sorted(known.items()) if count < survey.RARE_BELOW}
+            stats |= _trainable(clips, tokens, labeller, folder) | {"rare_characters": rare}
+        else:
+            unseen = {c: n for c, n in survey.characters(clips).most_common() if c not in known}
+            about |= {"unseen_characters": unseen, "shared_with_training": counted(shared[split])}
+    write_values(folder / "suspects", suspects)
+    notes = map(labeller.language_note, stats["sets"]["train"]["languages"])
+    stats |= {"suspects": _kinds(suspects), "notes": list(filter(None, notes))}
+    write_record(folder / "stats.json", stats)
 
 
 def finish(experiment: Experiment) -> None:
+    for line in _write_account(experiment):
+        print(f"  {line}")
     ledger(experiment).close()
+
+
+def _trainable(
+    clips: list[Utterance], tokens: list[int], labeller: Labeller, folder: Path
+) -> dict[str, Any]:
+    left_out, seconds, total = {}, 0.0, 0
+    for u, count in zip(clips, tokens, strict=True):
+        if reason := labeller.obstacle(u.seconds, count):
+            left_out[u.id] = reason
+        else:
+            seconds, total = seconds + u.seconds, total + count
+    write_values(folder / "left_out", left_out)
+    if len(left_out) == len(clips):
+        raise UserError(
+            f"No clip fits this model ({next(iter(left_out.values()))}). "
+            "Cut the recordings, with start and end columns."
+        )
+    kept = {"clips": len(clips) - len(left_out), "seconds": seconds, "tokens": total}
+    return kept | {"left_out": len(left_out), "left_out_reasons": _kinds(left_out)}
+
+
+def _write_account(experiment: Experiment) -> list[str]:
+    """It is written on every run, since the number of steps follows settings that may change."""
+    folder = _folder(experiment)
+    stats = read_record(folder / "stats.json")
+    langs = {lang for about in stats["sets"].values() for lang in about["languages"]}
+    require_english(experiment.options.normaliser, langs)
+    schedule = Schedule.for_corpus(experiment.train, stats["seconds"], stats["clips"])
+    stats |= {
+        "steps": schedule.steps,
+        "epochs": round(schedule.steps / schedule.steps_per_epoch, 3),
+    }
+    write_record(folder / "stats.json", stats)
+    lines = list(account(stats, folder))
+    write_lines(folder / "account.txt", lines)
+    return lines
+
+
+def _kinds(reasons: Mapping[str, str]) -> dict[str, int]:
+    return dict(Counter(reason.partition(": ")[0] for reason in reasons.values()).most_common())
+
+
+def _splits(experiment: Experiment) -> list[str]:
+    return ["train", "valid", *prepare.require(experiment)]
+
+
+def _folder(experiment: Experiment) -> Path:
+    return experiment.folder / "stats"

@@ -1,17 +1,16 @@
 """Stage 3: fine-tune, and write the best model in its stock layout."""
 
 from asrtune.config import MACHINE_KEYS
-from asrtune.corpus.datadir import content_digest
 from asrtune.stages import stats
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
 
-_RESULTS = ("decode", "results.json", "RESULTS.md")
+RESULTS = ("score", "results.json", "RESULTS.md")
 
 
 def ledger(experiment: Experiment) -> Ledger:
     inputs = {
-        "data": [content_digest(experiment.utterances(split)) for split in ("train", "valid")],
+        "data": experiment.data_digests(["train", "valid"]),
         "base model": experiment.source.revision,
         # Without defaults, so that a key which a later release adds changes nothing.
         "settings": experiment.train.model_dump(exclude=MACHINE_KEYS, exclude_defaults=True),
@@ -25,7 +24,7 @@ def begin(experiment: Experiment) -> int:
     if book.is_done():
         return 0
     experiment.source.fetch_weights()
-    book.open(stale=["checkpoints", "tensorboard", *_RESULTS])
+    book.open(stale=["checkpoints", "tensorboard", "decode", *RESULTS])
     return 1
 
 

@@ -95,9 +95,11 @@ class TrainJob:
         remove_partial(experiment.folder)
         remove(experiment.folder / "model")  # if any, made from these same checkpoints
         with atomically(experiment.folder / "model") as partial:
-            model.save(partial, experiment.lang)
+            langs = sorted({example.utterance.lang for example in self._examples})
+            model.save(partial, langs[0] if len(langs) == 1 else None)
             origin = experiment.source.model_dump(include={"name", "revision"})
-            write_record(partial / "asrtune.json", {"lang": experiment.lang, "base_model": origin})
+            about = {"lang": experiment.lang, "languages": langs, "base_model": origin}
+            write_record(partial / "asrtune.json", about)
         self._report(state, choice, base)
 
     def _report(self, state: RunState, choice: Choice, base: Score) -> None:

@@ -35,7 +35,8 @@ class Validator:
         return self.judge(self.transcriber.texts(self.utterances, fit, "validating"))
 
     def judge(self, texts: Mapping[str, str]) -> Score:
-        return score({u.id: u.text for u in self.utterances}, texts, self.utterances[0].lang)
+        references = {u.id: u.text for u in self.utterances}
+        return score(references, texts, {u.id: u.lang for u in self.utterances})
 
 
 def as_validation(step: int, result: Score) -> Validation:

@@ -40,8 +40,8 @@ def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
 
 def save(network: Any, extractor: Any, source: Path, folder: Path, code: str | None) -> None:
     """`code` becomes the language that stock runtimes use when they are given none."""
-    if code:
-        generation = network.generation_config  # whose update() drops keys that it lacks
+    generation = network.generation_config  # whose update() drops keys that it lacks
+    if getattr(generation, "is_multilingual", False):
         generation.language, generation.task = code, "transcribe"
         generation.forced_decoder_ids = None
     network.save_pretrained(folder)

@@ -140,8 +140,8 @@ class WhisperRecogniser(Recogniser):
         narrowness: float = _TINY_WIDTH / self.network.config.d_model
         return 1e-3 * narrowness if lora else 1e-4 * narrowness**2
 
-    def save(self, folder: Path, lang: str) -> None:
-        code = self.labeller.language_code(lang)
+    def save(self, folder: Path, lang: str | None) -> None:
+        code = lang and self.labeller.language_code(lang)
         checkpoint.save(self.network, self._extractor, self._folder, folder, code)
 
     def _group(self, windows: Sequence[Window], tokens: Tensor) -> _Group:

@@ -1,0 +1,1 @@
+"""The subcommands of `asrtune`. Each is imported only when it runs."""

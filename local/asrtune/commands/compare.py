@@ -1,0 +1,120 @@
+"""`asrtune compare`: two experiments' tuned models, or two files of hypotheses."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from asrtune.commands.score import check_out_folder, normaliser_for, read_hypotheses, write_page
+from asrtune.corpus.kaldi import read_values
+from asrtune.corpus.references import read_prepared, read_references
+from asrtune.errors import UserError
+from asrtune.files import read_record
+from asrtune.language import standard_code
+from asrtune.scoring.evaluation import References, evaluate
+from asrtune.scoring.report import Systems, summary
+from asrtune.stages.experiment import reference_folder
+
+
+class _Match(NamedTuple):
+    """One test set, as both systems decoded it."""
+
+    name: str
+    references: References
+    systems: dict[str, dict[str, str]]
+    seen: set[str]  # ids whose sentences either was trained on
+
+
+def main(arguments: Namespace) -> None:
+    check_out_folder(arguments.out)
+    first, second = arguments.first, arguments.second
+    if arguments.ref:
+        matches, choice = [_files(arguments)], "basic"
+    else:
+        sides = _Experiment(first), _Experiment(second)
+        matches = list(_common_sets(*sides))
+        choice = sides[0].normaliser if sides[0].normaliser == sides[1].normaliser else "basic"
+    if not matches:
+        raise UserError(
+            f"{first} and {second} have no test clip in common. "
+            "Give both experiments the same --test_data."
+        )
+    sets, systems = {}, Systems({"first": str(first), "second": str(second)}, str(second))
+    for name, references, texts, seen in matches:
+        normaliser = normaliser_for(arguments.normaliser or choice, references)
+        folders = {side: arguments.out / side / name for side in texts} if arguments.out else {}
+        sets[name] = evaluate(references, texts, normaliser, seen, folders)
+    if arguments.out:
+        write_page(arguments.out, sets, systems, normaliser)
+    if arguments.json:
+        print(json.dumps({**systems.labels, "normaliser": normaliser.name, "sets": sets}))
+    else:
+        print("\n\n".join(summary(name, scores, systems) for name, scores in sets.items()))
+
+
+def _files(arguments: Namespace) -> _Match:
+    if not arguments.lang:
+        raise UserError("Name the language of --ref, as in --lang sv.")
+    references = read_references(arguments.ref, standard_code(arguments.lang), arguments.encoding)
+    paths = {"first": arguments.first, "second": arguments.second}
+    texts = {
+        side: read_hypotheses(path, references, arguments.encoding) for side, path in paths.items()
+    }
+    return _Match("test", references, texts, set())
+
+
+class _Experiment:
+    def __init__(self, name: Path) -> None:
+        """`name` is its folder, or its tag."""
+        if name.is_file():
+            raise UserError(f"{name} is a file. To compare files, add --ref and --lang.")
+        self._folder = name if name.is_dir() else "exp" / name
+        if not (self._folder / "results.json").exists():
+            raise UserError(f"{self._folder} has no results.json. Run its stage 5 first.")
+        results = read_record(self._folder / "results.json")
+        self.normaliser = (
+            "whisper_english" if results["normaliser"] == "whisper_english" else "basic"
+        )
+        self.sets = {name: self._read(name) for name in results["sets"]}
+
+    def _read(self, name: str) -> "_Decoded":
+        folder = reference_folder(self._folder, name)
+        references, digests = read_prepared(folder), read_values(folder / "utt2digest")
+        return _Decoded(
+            references=references,
+            clips={key: (digests[key], text) for key, text in references.texts.items()},
+            hypotheses=read_values(self._folder / "decode/tuned" / name / "text"),
+            seen=set(read_values(folder / "seen")),
+        )
+
+
+class _Decoded(NamedTuple):
+    references: References
+    clips: dict[str, tuple[str, str]]  # each id's audio digest and transcript
+    hypotheses: dict[str, str]
+    seen: set[str]
+
+
+def _common_sets(first: _Experiment, second: _Experiment) -> Iterator[_Match]:
+    """Clips are matched by their audio and transcript, since ids and set names may differ."""
+    twins = {clip: (part, key) for part in second.sets.values() for key, clip in part.clips.items()}
+    for name, mine in first.sets.items():
+        common = {key: twins[clip] for key, clip in mine.clips.items() if clip in twins}
+        if not common:
+            continue
+        theirs = {
+            key: part.hypotheses[k] for key, (part, k) in common.items() if k in part.hypotheses
+        }
+        seen = mine.seen | {key for key, (part, k) in common.items() if k in part.seen}
+        texts = {key: mine.references.texts[key] for key in common}
+        systems = {"first": mine.hypotheses, "second": theirs}
+        yield _Match(name, replace(mine.references, texts=texts), systems, seen)
+    own = {clip for part in first.sets.values() for clip in part.clips.values()}
+    if apart := len(own ^ twins.keys()):
+        print(
+            f"warning: {apart} test clips are in only one of them, and are left out.",
+            file=sys.stderr,
+        )

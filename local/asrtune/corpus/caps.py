@@ -1,0 +1,41 @@
+"""Caps on the number of clips, for trial runs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from asrtune.corpus.rows import Corpus, Rejection, Row
+from asrtune.corpus.split import HELD_OUT_SHARE
+from asrtune.files import digest
+
+
+class Caps(NamedTuple):
+    train: int | None = None
+    eval: int | None = None  # for the validation set and for each test set
+    seed: int = 0
+
+    def excess(self, rows: Sequence[Row], splits: Sequence[str]) -> dict[int, str]:
+        """The rows over their set's cap, with the reason. Those that stay are a random sample."""
+        members = defaultdict(list)
+        for n, split in enumerate(splits if self.train or self.eval else ()):
+            members[split].append(n)
+        members.pop("", None)
+        excess: dict[int, str] = {}
+        for split, numbers in members.items():
+            kind, cap = ("train", self.train) if split == "train" else ("eval", self.eval)
+            if cap and len(numbers) > cap:
+                ranks = [digest(f"{self.seed} {rows[n].name}".encode()) for n in numbers]
+                over = np.array(numbers)[np.argsort(ranks, kind="stable")[cap:]].tolist()
+                excess |= dict.fromkeys(over, f"over --max_{kind}_clips")
+        return excess
+
+    def thin(self, corpus: Corpus) -> list[Rejection]:
+        """Take rows out before their audio is decoded, leaving room for sets yet to be held out."""
+        room = self.train and math.ceil(self.train / (1 - 4 * HELD_OUT_SHARE)) + 2
+        rows = corpus.rows
+        excess = self._replace(train=room).excess(rows, [row.split or "train" for row in rows])
+        corpus.rows = [row for n, row in enumerate(rows) if n not in excess]
+        return [Rejection(rows[n].file, rows[n].line, reason) for n, reason in excess.items()]

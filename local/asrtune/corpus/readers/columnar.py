@@ -1,0 +1,83 @@
+"""Parquet and Arrow tables, as Hugging Face data sets are stored."""
+
+from collections.abc import Iterator
+from itertools import islice, repeat
+from pathlib import Path
+
+import pyarrow as pa
+
+from asrtune.corpus.arrow import ArrowFile
+from asrtune.corpus.readers import columns
+from asrtune.corpus.readers.fields import make_row
+from asrtune.corpus.readers.layout import SAMPLE_RECORDS
+from asrtune.corpus.readers.options import ReadOptions
+from asrtune.corpus.readers.paths import stem
+from asrtune.corpus.rows import Corpus, Recording
+from asrtune.errors import UserError
+
+_TIMES = ("start", "end", "start_ms", "end_ms")
+
+
+def read_columnar(path: Path, options: ReadOptions) -> Corpus:
+    try:
+        return _read(path, ArrowFile(str(path)), options)
+    except pa.ArrowException as error:
+        raise UserError(f"{path} cannot be read: {error}") from None
+
+
+def _read(path: Path, file: ArrowFile, options: ReadOptions) -> Corpus:
+    names = _roles(path, file, options)
+    payload, paths = _audio_parts(file.schema.field(names.pop("audio")))
+    embedded = file.filled(payload) if payload else [False] * file.group_starts[-1]
+    root = options.finder.root(
+        path, islice(_texts(file, paths), 0 if all(embedded) else SAMPLE_RECORDS)
+    )
+    table = zip(
+        embedded, _texts(file, paths), *(_texts(file, n) for n in names.values()), strict=False
+    )
+    corpus, location = Corpus(), str(path)
+    for row, (is_embedded, written, *cells) in enumerate(table):
+        with corpus.rejecting(path, row + 1):
+            fields = dict(zip(names, cells, strict=True))
+            if is_embedded:
+                recording = Recording("embedded", location, payload, row)
+                # Such audio is already cut. Its times tell where in the original it came from.
+                fields |= dict.fromkeys(_TIMES, "")
+                fields["id"] = fields.get("id") or stem(written) or f"{path.stem}_{row + 1}"
+            else:
+                recording = options.finder.recording(root, written)
+            corpus.rows.append(make_row(path, row + 1, recording, fields, options))
+    return corpus
+
+
+def _roles(path: Path, file: ArrowFile, options: ReadOptions) -> dict[str, str]:
+    """Embedded audio outranks a column of paths, which were those of the publisher's disk."""
+    header = file.schema.names
+    embedded = [n for n, field in enumerate(file.schema) if _audio_parts(field)[0]]
+    named = [n for n in columns.matches("audio", header, options) if n in embedded]
+    rivals = named or ([] if options.audio_column else embedded)
+    if len(rivals) > 1:
+        raise columns.doubt(str(path), "audio", [repr(header[n]) for n in rivals])
+    found = columns.by_name(header, options, str(path), {"audio": rivals[0]} if rivals else {})
+    for role in columns.NEEDED:
+        if role not in found or (
+            role == "text" and pa.types.is_nested(file.schema[found[role]].type)
+        ):
+            raise columns.missing(str(path), role, options)
+    return {role: header[n] for role, n in found.items()}
+
+
+def _audio_parts(field: pa.Field) -> tuple[str, str]:
+    """What in a column holds the audio itself, and what its path. Either may be empty."""
+    if pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type):
+        return field.name, ""
+    if not pa.types.is_struct(field.type):
+        return "", field.name
+    parts = {part.name: f"{field.name}.{part.name}" for part in field.type}
+    samples = field.name if {"array", "sampling_rate"} <= parts.keys() else ""
+    return parts.get("bytes", samples), parts.get("path", "")
+
+
+def _texts(file: ArrowFile, column: str) -> Iterator[str]:
+    values = (cell.as_py() for cell in file.cells(column)) if column else repeat(None)
+    return ("" if value is None else str(value).strip() for value in values)

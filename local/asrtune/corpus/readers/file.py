@@ -1,0 +1,58 @@
+"""Which reader a file needs. Those that import a large library are imported when used."""
+
+from itertools import chain, islice
+from pathlib import Path
+
+from asrtune.corpus.readers.delimited import read_delimited
+from asrtune.corpus.readers.lhotse import is_lhotse, read_lhotse
+from asrtune.corpus.readers.manifest import read_manifest, read_objects
+from asrtune.corpus.readers.options import NotACorpus, ReadOptions
+from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.rows import Corpus
+
+_DELIMITED = (".csv", ".tsv", ".psv", ".tab")
+_JSON = (".json", ".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_COLUMNAR = (".parquet", ".arrow")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z")
+
+
+def is_table(path: Path) -> bool:
+    return _suffix(path) in (*_DELIMITED, *_JSON, *_WORKBOOKS, *_COLUMNAR)
+
+
+def table_name(path: Path) -> str:
+    """Without `.jsonl.gz` and the like."""
+    return _unzipped(path).stem
+
+
+def read_file(path: Path, options: ReadOptions) -> Corpus:
+    """A file with any other suffix is taken for delimited text."""
+    suffix = _suffix(path)
+    if suffix in _ARCHIVES:
+        raise NotACorpus(f"{path} is an archive. Unpack it, and name the folder.")
+    if has_audio_suffix(path.name):
+        raise NotACorpus(f"{path} is audio. Name a table that lists it, or its folder.")
+    if suffix in _COLUMNAR:
+        from asrtune.corpus.readers.columnar import read_columnar
+
+        return read_columnar(path, options)
+    if suffix in _WORKBOOKS:
+        from asrtune.corpus.readers.spreadsheet import read_workbook
+
+        return read_workbook(path, options)
+    if suffix not in _JSON:
+        return read_delimited(path, options)
+    items = read_objects(path, options.encoding)
+    head = list(islice(items, 1))
+    if head and (first := head[0][1]) and is_lhotse(first):
+        return read_lhotse(path, first, options)
+    return read_manifest(path, chain(head, items), options)
+
+
+def _unzipped(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+def _suffix(path: Path) -> str:
+    return _unzipped(path).suffix.lower()

@@ -1,0 +1,160 @@
+"""Finding the parts of a corpus in a folder, and the split that each is named for."""
+
+import os
+from pathlib import Path
+
+from asrtune.corpus.readers.beside import read_beside
+from asrtune.corpus.readers.fields import split_named
+from asrtune.corpus.readers.file import is_table, read_file, table_name
+from asrtune.corpus.readers.kaldi_folder import is_kaldi_folder, read_kaldi_folder
+from asrtune.corpus.readers.options import NotACorpus, ReadOptions
+from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.rows import Corpus
+from asrtune.errors import UserError
+from asrtune.progress import some_of
+
+_BOOKKEEPING = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
+_HIDDEN = (".", "~$", "__MACOSX")
+
+
+def read_folder(folder: Path, options: ReadOptions) -> Corpus:
+    search = _Search(folder, options)
+    search.visit(folder, "")
+    return search.result()
+
+
+def select_splits(splits: dict[str, str], wanted: str) -> list[str]:
+    """Which to read of parts that stand side by side. `splits` has the one each is named for.
+
+    Beside a training set, the others tend to repeat it, as Common Voice's validated.tsv does.
+    """
+    kind = wanted.partition("_")[0]
+    if kind and (fitting := [part for part, split in splits.items() if split.startswith(kind)]):
+        return fitting
+    return [part for part, split in splits.items() if split or "train" not in splits.values()]
+
+
+class _Search:
+    """Tables outrank transcripts that lie beside the audio, which they usually repeat."""
+
+    def __init__(self, top: Path, options: ReadOptions) -> None:
+        self._top, self._options = top, options
+        self._corpus = Corpus()
+        self._loose: list[tuple[list[Path], str]] = []  # each folder's files, and their split
+        self._unread: list[Path] = []
+        self._faults: list[NotACorpus] = []
+        self._visited: set[str] = set()
+
+    def visit(self, folder: Path, split: str) -> None:
+        if (real := os.path.realpath(folder)) in self._visited:
+            return
+        self._visited.add(real)
+        if is_kaldi_folder(folder):
+            self._add(read_kaldi_folder(folder, self._options), split)
+            return
+        with os.scandir(folder) as scan:
+            entries = sorted((e.name, e.is_dir()) for e in scan if not e.name.startswith(_HIDDEN))
+        folders = [folder / name for name, is_dir in entries if is_dir]
+        folders = [path for path in folders if path.resolve() not in self._options.ignored]
+        names = [name for name, is_dir in entries if not is_dir]
+        if self._read_tables(self._tables(folder, names), split):
+            folders = list(filter(is_kaldi_folder, folders))
+        else:
+            self._loose.append(([folder / name for name in names], split))
+        for path, named in self._selected({path: path.name for path in folders}, split):
+            self.visit(path, named)
+
+    def result(self) -> Corpus:
+        corpus, loose = self._corpus, self._read_loose()
+        if loose.rows:
+            corpus.extend(loose)
+        elif not corpus.rows:
+            raise self._nothing_found(has_audio=bool(loose.rejections))
+        if self._unread:
+            names = [str(path.relative_to(self._top)) for path in self._unread]
+            corpus.notes.append(f"Not read in {self._top}: {some_of(names, 8)}.")
+        return corpus
+
+    def _tables(self, folder: Path, names: list[str]) -> list[Path]:
+        stems = {name.rpartition(".")[0].lower() for name in names if has_audio_suffix(name)}
+        tables = []
+        for path in (
+            folder / n for n in names if not has_audio_suffix(n) and n not in _BOOKKEEPING
+        ):
+            name = table_name(path).lower()
+            is_list = path.suffix.lower() == ".txt" and (name == "metadata" or split_named(name))
+            if (is_table(path) or is_list) and name not in stems and not has_audio_suffix(name):
+                tables.append(path)
+        kinds = {kind for kind in ("cuts", "supervisions") for t in tables if kind in t.name}
+        # Of Lhotse's manifests, cuts hold the other two kinds, and supervisions bring the last.
+        repeats = (
+            ["supervisions", "recordings"] if "cuts" in kinds else ["recordings"] * bool(kinds)
+        )
+        tables = [t for t in tables if not any(kind in t.name for kind in repeats)]
+        if "validated.tsv" in names and not _has_rows(folder / "train.tsv"):
+            return [folder / "validated.tsv"]  # a small Common Voice release has no splits
+        return tables
+
+    def _read_tables(self, tables: list[Path], split: str) -> bool:
+        found = False
+        for path, named in self._selected({path: table_name(path) for path in tables}, split):
+            try:
+                if path.stat().st_size:
+                    self._add(read_file(path, self._options), named)
+                    found = True
+            except NotACorpus as fault:
+                if named != split and is_table(path):  # a broken train.csv is not to be passed over
+                    raise
+                self._faults.append(fault)
+                self._unread.append(path)
+        return found
+
+    def _selected(self, names: dict[Path, str], split: str) -> list[tuple[Path, str]]:
+        """Inside a folder that is named for a split, names no longer count."""
+        splits = {str(path): split or split_named(name) for path, name in names.items()}
+        chosen = set(select_splits(splits, self._options.split))
+        self._unread += [path for path in names if str(path) not in chosen]
+        return [(path, splits[str(path)]) for path in names if str(path) in chosen]
+
+    def _add(self, part: Corpus, split: str) -> None:
+        require_rows(part)
+        self._corpus.extend(part, split)
+
+    def _read_loose(self) -> Corpus:
+        """The folders of audio that no table draws on. If several, each is taken for a speaker."""
+        corpus = Corpus()
+        loose = [(f, s) for f, s in self._loose if any(has_audio_suffix(file.name) for file in f)]
+        used = {os.path.dirname(row.clip.recording.path) for row in self._corpus.rows if loose}
+        loose = [(f, s) for f, s in loose if os.path.realpath(f[0].parent) not in used]
+        owners = [files[0].parent.relative_to(self._top).parts for files, _ in loose]
+        speakers = ["_".join(p for p in parts if not split_named(p)) for parts in owners]
+        if len(set(speakers)) < 2:
+            speakers = [""] * len(loose)
+        for (files, split), speaker in zip(loose, speakers, strict=True):
+            corpus.extend(read_beside(files, speaker, self._options), split)
+        if not {row.speaker for row in corpus.rows}.isdisjoint(filter(None, speakers)):
+            corpus.notes.append(f"Each folder of audio in {self._top} counts as a speaker.")
+        return corpus
+
+    def _nothing_found(self, has_audio: bool) -> UserError:
+        if self._faults:
+            return self._faults[0]
+        found = "audio but no transcripts" if has_audio else "no corpus"
+        return UserError(
+            f"{self._top} holds {found}. It needs a table, a wav.scp, or a .txt beside each "
+            "audio file; docs/data.md lists the forms."
+        )
+
+
+def require_rows(part: Corpus) -> None:
+    """A part without rows is ordinary, but one whose rows are all bad is a mistake."""
+    if part.rejections and not part.rows:
+        file, line, reason = part.rejections[0]
+        raise UserError(f"{file} lists no clip that can be used. Line {line}: {reason}")
+
+
+def _has_rows(table: Path) -> bool:
+    if not table.is_file():
+        return False
+    with open(table, "rb") as lines:
+        return bool(lines.readline() and lines.readline().strip())

@@ -1,0 +1,74 @@
+"""JSON Lines, or one JSON list: NeMo's manifests and the like."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from asrtune.corpus.readers import columns
+from asrtune.corpus.readers.fields import Fields, make_row
+from asrtune.corpus.readers.layout import SAMPLE_RECORDS
+from asrtune.corpus.readers.options import NotACorpus, ReadOptions
+from asrtune.corpus.rows import BadRow, Corpus
+from asrtune.corpus.text import read_lines
+from asrtune.errors import UserError
+
+Item = tuple[int, dict[str, Any] | None]  # a line's number, and its object if it holds one
+_NUMBERS_AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+
+
+def read_objects(path: Path, encoding: str) -> Iterator[Item]:
+    """The objects of a list are numbered by their place in it."""
+    lines = (
+        (n, text.strip()) for n, text in enumerate(read_lines(path, encoding), 1) if text.strip()
+    )
+    for count, (number, line) in enumerate(lines):
+        if count == 0 and line.startswith("["):
+            try:
+                items = _NUMBERS_AS_TYPED.decode("\n".join([line, *(text for _, text in lines)]))
+            except (ValueError, RecursionError) as error:
+                raise UserError(f"{path} is not valid JSON: {error}") from None
+            yield from enumerate((i if isinstance(i, dict) else None for i in items), 1)
+            return
+        try:
+            item = _NUMBERS_AS_TYPED.decode(line.removesuffix(","))
+        except (ValueError, RecursionError):
+            item = None
+        yield number, item if isinstance(item, dict) else None
+
+
+def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Corpus:
+    @lru_cache(maxsize=256)
+    def keys_by_role(keys: tuple[str, ...]) -> dict[str, str]:
+        return {role: keys[n] for role, n in columns.by_name(keys, options, str(path)).items()}
+
+    def fields_of(item: dict[str, Any]) -> Fields:
+        return {role: _cell(item[key]) for role, key in keys_by_role(tuple(item)).items()}
+
+    sample = list(islice(items, SAMPLE_RECORDS))
+    known = [fields_of(item) for _, item in sample if item]
+    if sample and not known:
+        raise NotACorpus(f"{path} holds neither a JSON object on each line nor a list of them.")
+    for role in columns.NEEDED:
+        if sample and not any(role in fields for fields in known):
+            raise columns.missing(str(path), role, options)
+    root = options.finder.root(path, (fields.get("audio", "") for fields in known))
+    corpus = Corpus()
+    for line, item in chain(sample, items):
+        with corpus.rejecting(path, line):
+            if item is None:
+                raise BadRow("not a JSON object")
+            fields = fields_of(item)
+            if "text" not in fields:
+                raise BadRow("no transcript")
+            recording = options.finder.recording(root, fields.get("audio", ""))
+            corpus.rows.append(make_row(path, line, recording, fields, options))
+    return corpus
+
+
+def _cell(value: Any) -> str:
+    """Audio may be written as {"path": ...}."""
+    value = value.get("path") if isinstance(value, dict) else value
+    return value.strip() if isinstance(value, str) else ""

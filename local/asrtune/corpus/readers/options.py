@@ -1,0 +1,21 @@
+"""What every reader is told."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from asrtune.corpus.readers.paths import Finder
+from asrtune.errors import UserError
+
+
+class ReadOptions(NamedTuple):
+    finder: Finder
+    encoding: str = "utf-8"
+    audio_column: str | None = None
+    text_column: str | None = None
+    ignored: frozenset[Path] = frozenset()  # folders of our own, which a search does not enter
+    lang: str = ""  # if set, it outranks the corpus's own languages
+    split: str = ""  # the set that the corpus was given as, if any
+
+
+class NotACorpus(UserError):
+    """The file lists no clips. In a folder, it may be some other table that came with them."""

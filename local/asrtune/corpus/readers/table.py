@@ -1,0 +1,31 @@
+"""A grid of cells with a row for each clip."""
+
+from collections.abc import Iterable
+from itertools import chain, islice
+from pathlib import Path
+
+from asrtune.corpus.readers.fields import make_row
+from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Layout, Record
+from asrtune.corpus.readers.options import ReadOptions
+from asrtune.corpus.rows import BadRow, Corpus
+
+
+def read_grid(
+    path: Path, records: Iterable[Record], layout: Layout, options: ReadOptions
+) -> Corpus:
+    body = (
+        (line, cells + [""] * (layout.width - len(cells)))
+        for line, cells in records
+        if line >= layout.first_line and any(cells) and cells != layout.header
+    )
+    sample = list(islice(body, SAMPLE_RECORDS))
+    root = options.finder.root(path, (cells[layout.columns["audio"]] for _, cells in sample))
+    corpus = Corpus(notes=[layout.note] if layout.note else [])
+    for line, cells in chain(sample, body):
+        with corpus.rejecting(path, line):
+            if any(cells[layout.width :]):
+                raise BadRow("more cells than columns: put quotes round a text with the separator")
+            fields = {role: cells[n] for role, n in layout.columns.items()}
+            recording = options.finder.recording(root, fields["audio"])
+            corpus.rows.append(make_row(path, line, recording, fields, options))
+    return corpus

@@ -1,0 +1,70 @@
+"""Every kind of recording, brought to the one decoder as a file."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import IO, TYPE_CHECKING
+
+import soundfile
+
+from asrtune.corpus.ark import read_ark
+from asrtune.corpus.audio import Pcm, decode
+from asrtune.corpus.rows import BadRow, Recording
+from asrtune.files import signature
+
+if TYPE_CHECKING:
+    from asrtune.corpus.arrow import Cursor
+
+
+class Player:
+    """Fastest when recordings come in sorted order."""
+
+    def blocks(self, recording: Recording) -> Iterator[Pcm]:
+        if recording.kind == "file":
+            yield from decode(recording.path, recording.channel)
+            return
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            self._copy(recording, file)
+            yield from decode(file.name, recording.channel)
+
+    def _copy(self, recording: Recording, file: IO[bytes]) -> None:
+        if recording.kind == "command":
+            _run(recording.detail, recording.path, file)
+            return
+        if recording.kind == "ark":
+            rate, samples = read_ark(recording.path, recording.offset)
+            soundfile.write(file, samples, rate, format="wav")
+        else:
+            file.write(self._cursor.audio(recording.path, recording.detail, recording.offset))
+
+    @cached_property
+    def _cursor(self) -> "Cursor":
+        from asrtune.corpus.arrow import Cursor  # pyarrow is slow to import
+
+        return Cursor()
+
+
+def file_state(recording: Recording) -> list[tuple[int, int] | None]:
+    """Changes when a file does that the recording is read from."""
+    if recording.kind != "command":
+        return [signature(recording.path)]
+    paths = (os.path.join(recording.path, word) for word in command_words(recording.detail))
+    return [signature(path) for path in paths if os.path.isfile(path)]
+
+
+def command_words(command: str) -> list[str]:
+    with suppress(ValueError):
+        return shlex.split(command)
+    return command.split()
+
+
+def _run(command: str, folder: str, output: IO[bytes]) -> None:
+    bash = ["bash", "-o", "pipefail", "-c", command]
+    result = subprocess.run(bash, cwd=folder, stdout=output, stderr=subprocess.PIPE, check=False)
+    if result.returncode:
+        stderr = result.stderr.decode(errors="replace")[-300:].strip()
+        raise BadRow(f"wav.scp command failed: `{command}` exited {result.returncode}: {stderr}")

@@ -1,0 +1,26 @@
+"""A corpus as the user names it."""
+
+import os
+import re
+from pathlib import Path
+
+from asrtune.config import Section
+from asrtune.language import is_code, standard_code
+
+HUB = "hf:"
+
+
+class Source(Section):
+    location: str  # an absolute path, or hf:NAME[:CONFIG[:SPLITS]]
+    lang: str = ""  # outranks what the corpus says
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> "Source":
+        """`[LANG=]LOCATION`, typed in `folder`. What exists there is always a path."""
+        lang, location = "", text
+        if not os.path.exists(folder / text):
+            if (match := re.fullmatch(r"([\w-]+)=(.+)", text)) and is_code(match[1]):
+                lang, location = standard_code(match[1]), match[2]
+            if location.startswith(HUB):
+                return cls(location=location, lang=lang)
+        return cls(location=os.path.abspath(folder / os.path.expanduser(location)), lang=lang)

@@ -1,0 +1,102 @@
+"""Which words went wrong: alignments, the commonest confusions, and `trn` files for sclite."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+
+from rapidfuzz.distance import Levenshtein
+
+from asrtune.files import write_lines
+from asrtune.scoring.counts import Pair, Score
+from asrtune.scoring.normalise import split_words
+
+Column = tuple[str, str]  # a word of the reference and one of the hypothesis; either may be empty
+_COMMONEST = 20
+_REACH_WORDS = 20
+_KINDS = {"S": "substitutions", "D": "deletions", "I": "insertions"}
+# sclite reads these as syntax, so they are written in their full-width forms.
+_TRN_ESCAPES = {ord(sign): ord(sign) + 0xFEE0 for sign in "@(){}/;*\\"}
+
+
+def align(pair: Pair) -> list[Column]:
+    """With the fewest edits. Where that leaves a choice, words that look alike are paired."""
+    said, heard = split_words(pair.reference), split_words(pair.hypothesis)
+    columns: list[Column] = []
+    i = j = 0
+    for block in Levenshtein.editops(said, heard).as_matching_blocks():  # the last one is empty
+        lost, extra = said[i : block.a], heard[j : block.b]
+        if len(lost) >= len(extra):
+            columns += zip(lost, _spread(extra, lost), strict=True)
+        else:
+            columns += zip(_spread(lost, extra), extra, strict=True)
+        i, j = block.a + block.size, block.b + block.size
+        columns += zip(said[block.a : i], heard[block.b : j], strict=True)
+    return columns
+
+
+def _spread(few: list[str], many: list[str]) -> list[str]:
+    """`few` in order, each at the place of its likest among `many`, with gaps between them."""
+    if len(few) == len(many):
+        return few
+    places, start = [""] * len(many), 0
+    for n, word in enumerate(few):
+        reach = many[start : len(many) - len(few) + n + 1][:_REACH_WORDS]
+        likeness = [Levenshtein.normalized_similarity(word, other) for other in reach]
+        start += likeness.index(max(likeness)) + 1
+        places[start - 1] = word
+    return places
+
+
+def confusions(result: Score) -> dict[str, list[list[Any]]]:
+    """Of each kind of error, the words and how often, the commonest first."""
+    wrong = (pair for pair in result.pairs if pair.reference != pair.hypothesis)
+    counts = Counter(column for pair in wrong for column in align(pair) if column[0] != column[1])
+    found: dict[str, list[list[Any]]] = {mark: [] for mark in _KINDS}
+    for column, count in counts.most_common():
+        if len(listed := found[_mark(*column)]) < _COMMONEST:
+            listed.append([*filter(None, column), count])
+    return {_KINDS[mark]: listed for mark, listed in found.items()}
+
+
+def write_alignments(folder: Path, result: Score, speakers: Mapping[str, str]) -> None:
+    def trn(key: str, text: str) -> str:
+        speaker = speakers.get(key, "all").replace("-", "_")
+        words, name = " ".join(split_words(text)), f"{speaker}-{key}"
+        return f"{words.translate(_TRN_ESCAPES)} ({name.translate(_TRN_ESCAPES)})"
+
+    write_lines(folder / "ref.trn", (trn(pair.id, pair.reference) for pair in result.pairs))
+    write_lines(folder / "hyp.trn", (trn(pair.id, pair.hypothesis) for pair in result.pairs))
+    write_lines(folder / "alignment.txt", map(_aligned, result.pairs))
+
+
+def _aligned(pair: Pair) -> str:
+    said, heard, marks = zip(("REF:", "HYP:", "    "), *starmap(_cells, align(pair)), strict=True)
+    lines = (["id: ", pair.id], said, heard, marks)
+    return "".join(" ".join(line).rstrip() + "\n" for line in lines)
+
+
+@lru_cache(maxsize=100_000)
+def _cells(said: str, heard: str) -> tuple[str, str, str]:
+    width = max(_width(said), _width(heard), 1)
+
+    def padded(word: str) -> str:
+        return word + " " * (width - _width(word)) if word else "*" * width
+
+    return padded(said), padded(heard), _mark(said, heard).ljust(width)
+
+
+def _mark(said: str, heard: str) -> str:
+    if said == heard:
+        return ""
+    return "S" if said and heard else "D" if said else "I"
+
+
+@lru_cache(maxsize=100_000)
+def _width(word: str) -> int:
+    """In a terminal's cells."""
+    visible = (c for c in word if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)

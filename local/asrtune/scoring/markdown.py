@@ -1,0 +1,82 @@
+"""RESULTS.md. Whatever comes from the user's data is escaped, so that it stays text."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
+
+from asrtune.scoring.report import Results, Systems, remarks, spread
+
+_MAX_GROUPS = 30
+_MAX_CONFUSIONS = 10
+
+
+def markdown(
+    title: str, facts: Sequence[str], sets: Mapping[str, Results], systems: Systems
+) -> str:
+    blocks = [f"# RESULTS: {_escape(title)}", "\n".join(f"- {_escape(fact)}" for fact in facts)]
+    for name, scores in sets.items():
+        blocks += [f"## {_escape(name)}", *map(_escape, remarks(scores, systems))]
+        blocks += _sections(scores, systems)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _sections(scores: Results, systems: Systems) -> Iterator[str]:
+    labels = systems.labels
+    yield _totals(scores, systems)
+    raw = (
+        [label, scores[key]["raw"]["wer"], scores[key]["raw"]["cer"]]
+        for key, label in labels.items()
+    )
+    yield from ("### Raw: case and punctuation count", _table(["model", "WER", "CER"], raw))
+    if "unseen" in scores:
+        yield from ("### Sentences that are not in training", _totals(scores["unseen"], systems))
+    for way, groups in scores[next(iter(labels))]["by"].items():
+        if len(groups) > 1:
+            largest = set(sorted(groups, key=lambda name: -groups[name]["words"])[:_MAX_GROUPS])
+            cut = f": the {_MAX_GROUPS} with most words" if len(groups) > _MAX_GROUPS else ""
+            rows = (
+                [name, group["utterances"], group["words"], group["metric"].upper()]
+                + [scores[key]["by"][way][name][group["metric"]] for key in labels]
+                for name, group in groups.items()
+                if name in largest
+            )
+            yield from (
+                f"### By {way}{cut}",
+                _table([way, "Snt", "Wrd", "rate", *labels.values()], rows),
+            )
+    for key, label in list(labels.items())[:2]:
+        kinds = scores[key]["confusions"]
+        columns = (
+            [f"{' → '.join(words)} ({count})" for *words, count in found]
+            for found in kinds.values()
+        )
+        if errors := list(zip_longest(*columns, fillvalue=""))[:_MAX_CONFUSIONS]:
+            yield from (
+                f"### Commonest errors: {_escape(label)}",
+                _table(list(kinds), errors, "---"),
+            )
+
+
+def _totals(scores: Results, systems: Systems) -> str:
+    rows = []
+    for key, label in systems.labels.items():
+        row = scores[key]
+        edits = [row[kind] for kind in ("substitutions", "deletions", "insertions")]
+        counts = [row["words"] - edits[0] - edits[1], *edits]
+        shares = [100 * count / max(row["words"], 1) for count in counts]
+        rates = [row["wer"], row["characters"], row["cer"], spread(row)]
+        rows.append([label, row["utterances"], row["words"], *shares, *rates])
+    header = ["model", "Snt", "Wrd", "Corr", "Sub", "Del", "Ins", "WER", "Chr", "CER"]
+    return _table([*header, f"{row['metric'].upper()}, 95% interval"], rows)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "---:") -> str:
+    def line(cells: Sequence[object]) -> str:
+        texts = (f"{cell:.1f}" if isinstance(cell, float) else _escape(str(cell)) for cell in cells)
+        return f"|{'|'.join(texts)}|"
+
+    return "\n".join([line(header), "|---|" + f"{align}|" * (len(header) - 1), *map(line, rows)])
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", text)

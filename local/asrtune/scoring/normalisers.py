@@ -1,0 +1,45 @@
+"""The normalisers that a user can choose."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from asrtune.errors import UserError
+from asrtune.scoring.normalise import normalise
+
+Choice = Literal["basic", "whisper_english"]
+_SPELLINGS = ("openai/whisper-tiny", "normalizer.json")  # British to American; alike in every size
+
+
+class Normaliser(NamedTuple):
+    name: str  # recorded in results; a change of rules gets a new number
+    apply: Callable[[str, str], str]  # to a text and its language
+
+
+BASIC = Normaliser("asrtune-1", normalise)
+
+
+def load_normaliser(choice: str) -> Normaliser:
+    """Whisper's rules would delete other scripts' vowel signs, so they get English text alone."""
+    if choice == "basic":
+        return BASIC
+    from huggingface_hub import hf_hub_download
+    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+    try:
+        english = EnglishTextNormalizer(json.loads(Path(hf_hub_download(*_SPELLINGS)).read_bytes()))
+    except OSError as error:
+        raise UserError(f"--normaliser {choice} needs {'/'.join(_SPELLINGS)}: {error}") from None
+
+    def apply(text: str, lang: str) -> str:
+        if lang != "en":
+            return normalise(text, lang)
+        return " ".join(english(text.replace("\u2019", "'")).split())
+
+    return Normaliser("whisper_english", apply)
+
+
+def require_english(choice: str, langs: set[str]) -> None:
+    if choice == "whisper_english" and "en" not in langs:
+        raise UserError(f"--normaliser {choice} is for English, not {', '.join(sorted(langs))}.")
