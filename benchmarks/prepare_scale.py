@@ -4,6 +4,7 @@ import argparse
 import csv
 import random
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,8 @@ def main() -> None:
     workdir = args.workdir.resolve()
     print("| rows | hours | stage 1, s | GB | stage 2, s | GB |\n|--:" + "|--:" * 5 + "|")
     for rows in args.rows:
-        table = _corpus(workdir / "corpus", rows, args.seconds)
+        with ProcessPoolExecutor(1) as apart:  # a child inherits its parent's peak memory
+            table = apart.submit(_corpus, workdir / "corpus", rows, args.seconds).result()
         command = [ROOT / "run.sh", "--workdir", workdir / "out"]
         data = ["--data", table, "--lang", "it", "--model", MODEL]
         runs = [

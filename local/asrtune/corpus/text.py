@@ -7,6 +7,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import webencodings
@@ -14,6 +15,7 @@ import webencodings
 from asrtune.errors import UserError
 
 MAX_LINE_CHARACTERS = 1_000_000
+_LINE_AND_END = MAX_LINE_CHARACTERS + 1
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 
 # A byte that cannot be decoded becomes NUL, which no text holds, so that its line can be named.
@@ -27,28 +29,28 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
             named = webencodings.Encoding(encoding, codecs.lookup(encoding))
             _, found = webencodings.decode(raw.peek(3)[:3], named, errors="nul")
             text = io.TextIOWrapper(raw, found.codec_info.name, errors="nul")
-            lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1).lstrip("\ufeff"), "")
-            for number, line in enumerate(lines, 1):
-                yield _checked(line.removesuffix("\n"), f"{path}, line {number}", encoding)
+            for number, line in enumerate(iter(partial(text.readline, _LINE_AND_END), ""), 1):
+                if "\0" in line or (len(line) == _LINE_AND_END and line[-1] != "\n"):
+                    raise UserError(f"{path}, line {number}: {_fault(line, encoding)}")
+                yield line.strip("\ufeff\n")
         except LookupError:
             raise UserError(f"--encoding {encoding} is not the name of an encoding.") from None
         except (gzip.BadGzipFile, zlib.error, EOFError, UnicodeError) as error:
             raise UserError(f"{path} cannot be read: {error}") from None
 
 
-def _checked(line: str, place: str, encoding: str) -> str:
+def _fault(line: str, encoding: str) -> str:
     if "\0" in line:
-        raise UserError(
-            f"{place}: not {encoding} text. "
-            "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+        return (
+            f"not {encoding} text. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
         )
-    if len(line) > MAX_LINE_CHARACTERS:
-        raise UserError(f"{place}: over {MAX_LINE_CHARACTERS:,} characters. Give each row a line.")
-    return line
+    return f"over {MAX_LINE_CHARACTERS:,} characters. Give each row a line of its own."
 
 
 def clean(text: str) -> str:
     """Composed accents and single plain spaces. What the text says is untouched."""
     if not text.isprintable():
         text = _CONTROL.sub("", text)
+    elif text.isascii() and " " not in text:  # most ids and empty cells
+        return text
     return unicodedata.normalize("NFC", " ".join(text.split()))

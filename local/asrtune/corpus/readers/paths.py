@@ -25,6 +25,7 @@ def has_audio_suffix(name: str) -> bool:
     return name.lower().endswith(_AUDIO_SUFFIXES)
 
 
+@lru_cache(maxsize=4096)
 def stem(path: str) -> str:
     return os.path.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
 
