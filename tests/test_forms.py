@@ -38,7 +38,7 @@ def test_empty_common_voice_splits_are_ordinary(tmp_path, clips, emptied):
     folder = forms.common_voice(tmp_path / "in", clips)
     for name in emptied:
         (table,) = folder.rglob(f"{name}.tsv")
-        table.write_text(table.read_text().splitlines()[0] + "\n")
+        table.write_text("\n" if name == "test" else table.read_text().splitlines()[0] + "\n")
     sets = tables(prepare(tmp_path, data=folder), "text")
     assert len(sets) == 3
     assert sum(map(len, sets.values())) == len(clips) - 2 * (emptied == ["dev"])
@@ -136,6 +136,7 @@ def test_nemo_offsets_and_bad_lines(tmp_path, clips, call):
         for n in range(9)
     ]
     lines = [*map(json.dumps, items), '{"audio_filepath": "call.wav", "te', ""]
+    lines.append(json.dumps(items[0] | {"offset": float("nan")}))
     chosen = train_on(tmp_path, forms.write(tmp_path / "m.json", "\n".join(lines)), clips)
     assert {(u.text, u.seconds) for u in chosen.utterances("train")} == {("007", 0.5)}
-    assert rejected(chosen) == [(10, "not a JSON object")]
+    assert rejected(chosen) == [(10, "not a JSON object"), (12, "not a time in seconds: nan")]

@@ -1,6 +1,7 @@
 """The `asrtune` command."""
 
 import argparse
+import io
 import os
 import sys
 from importlib import import_module
@@ -11,6 +12,8 @@ from asrtune.recipe import recipe_command
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not know the user's script
+        sys.stdout.reconfigure(errors="backslashreplace")
     with exit_on_user_error():
         if sys.argv[1:2] == ["run"]:
             command, environment = recipe_command(sys.argv[2:])

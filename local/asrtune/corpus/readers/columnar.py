@@ -15,8 +15,6 @@ from asrtune.corpus.readers.paths import stem
 from asrtune.corpus.rows import Corpus, Recording
 from asrtune.errors import UserError
 
-_TIMES = ("start", "end", "start_ms", "end_ms")
-
 
 def read_columnar(path: Path, options: ReadOptions) -> Corpus:
     try:
@@ -42,7 +40,7 @@ def _read(path: Path, file: ArrowFile, options: ReadOptions) -> Corpus:
             if is_embedded:
                 recording = Recording("embedded", location, payload, row)
                 # Such audio is already cut. Its times tell where in the original it came from.
-                fields |= dict.fromkeys(_TIMES, "")
+                fields = {role: cell for role, cell in fields.items() if role not in columns.TIMES}
                 fields["id"] = fields.get("id") or stem(written) or f"{path.stem}_{row + 1}"
             else:
                 recording = options.finder.recording(root, written)

@@ -9,6 +9,7 @@ from asrtune.errors import UserError
 
 Columns = dict[str, int]  # by role
 NEEDED = ("audio", "text")
+TIMES = ("start", "end", "start_ms", "end_ms")
 
 # For a needed role, two of its names in one table are a doubt. For the others, the first wins.
 _NAMES = {

@@ -25,6 +25,8 @@ def read_delimited(path: Path, options: ReadOptions) -> Corpus:
         (n, text) for n, text in enumerate(read_lines(path, options.encoding), 1) if text.strip()
     )
     head = list(islice(lines, SAMPLE_RECORDS))
+    if not head:
+        return Corpus()
     samples = {
         separator: [(n, cells) for n, text in head if any(cells := _cells(text, separator))]
         for separator in _SEPARATORS

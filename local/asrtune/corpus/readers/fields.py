@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -47,7 +48,7 @@ def make_row(
 @lru_cache(maxsize=1024)
 def split_named(name: str) -> str:
     """The split that a cell, a file or a folder is named for: `test-other` gives `test_other`."""
-    words = re.findall(r"[^\W\d_]+|\d+", name.lower())
+    words = re.findall(r"[^\W\d_]+|\d+", unicodedata.normalize("NFKC", name).lower())
     for n, word in enumerate(words):
         if split := _SPLIT_WORDS.get(word.removesuffix("set")):
             kind = [word for word in words[n + 1 :] if not _FILLER.fullmatch(word)]
@@ -59,18 +60,18 @@ def split_named(name: str) -> str:
 def _language(cell: str) -> str:
     if not cell or cell.isdigit():  # a class number says nothing without its list of names
         return ""
-    if code := named(cell):
+    if code := named(unicodedata.normalize("NFKC", cell).strip(". ")):
         return code
     raise BadRow(f"unknown language: {cell}. Write an ISO 639 code, or give the corpus as xx=PATH")
 
 
 def _clip(recording: Recording, fields: Fields) -> Clip:
     """An end that is empty, or -1 as in Kaldi, is the end of the recording."""
-    start, end = _time(fields, "start"), _time(fields, "end")
-    # Without a start, a duration only describes the file, and the measured one is better.
-    if start is not None and end is None and fields.get("duration"):
+    start, end = _time(fields, "start") or 0.0, _time(fields, "end")
+    # Without a column of starts, a duration only describes the file, and a measured one is better.
+    if end is None and "start" in fields and fields.get("duration"):
         end = round(start + _seconds(fields["duration"]), 6)
-    start, end = start or 0.0, None if end == -1 else end
+    end = None if end == -1 else end
     if start < 0 or (end is not None and end <= start):
         raise BadRow(f"impossible times: from {start:g} to {-1 if end is None else end:g}")
     if (end or start) > MAX_RECORDING_HOURS * 3600:
@@ -86,7 +87,7 @@ def _time(fields: Fields, role: str) -> float | None:
 
 def _seconds(text: str) -> float:
     """`62.5`, `62,5` or `1:02.5`."""
-    number = text.replace(",", ".")
+    number = unicodedata.normalize("NFKC", text).replace(",", ".")
     try:
         if clock := ":" in number and _CLOCK.fullmatch(number):
             return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 6)

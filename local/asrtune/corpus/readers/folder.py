@@ -99,9 +99,9 @@ class _Search:
         found = False
         for path, named in self._selected({path: table_name(path) for path in tables}, split):
             try:
-                if path.stat().st_size:
-                    self._add(read_file(path, self._options), named)
-                    found = True
+                part = read_file(path, self._options)
+                self._add(part, named)
+                found |= bool(part.rows)
             except NotACorpus as fault:
                 if named != split and is_table(path):  # a broken train.csv is not to be passed over
                     raise

@@ -16,7 +16,7 @@ from asrtune.corpus.text import read_lines
 from asrtune.errors import UserError
 
 Item = tuple[int, dict[str, Any] | None]  # a line's number, and its object if it holds one
-_NUMBERS_AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_NUMBERS_AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=float)
 
 
 def read_objects(path: Path, encoding: str) -> Iterator[Item]:
@@ -45,7 +45,7 @@ def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Co
         return {role: keys[n] for role, n in columns.by_name(keys, options, str(path)).items()}
 
     def fields_of(item: dict[str, Any]) -> Fields:
-        return {role: _cell(item[key]) for role, key in keys_by_role(tuple(item)).items()}
+        return {role: _cell(role, item[key]) for role, key in keys_by_role(tuple(item)).items()}
 
     sample = list(islice(items, SAMPLE_RECORDS))
     known = [fields_of(item) for _, item in sample if item]
@@ -68,7 +68,9 @@ def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Co
     return corpus
 
 
-def _cell(value: Any) -> str:
-    """Audio may be written as {"path": ...}."""
-    value = value.get("path") if isinstance(value, dict) else value
+def _cell(role: str, value: Any) -> str:
+    """Audio may be written as {"path": ...}. NaN is an empty text, but a time that is in doubt."""
+    value = value.get("path") if isinstance(value, dict) and role == "audio" else value
+    if value is not None and role in columns.TIMES:
+        return str(value).strip()
     return value.strip() if isinstance(value, str) else ""
