@@ -25,7 +25,7 @@ max_train_clips= # for a trial run, train on a sample of this size
 max_eval_clips=  # likewise for the validation set and each test set
 
 model=           # hub name or folder; default openai/whisper-small
-method=          # lora (default) or full
+method=          # lora or full; default lora, but full for a new CTC vocabulary
 train_config=    # YAML laid over the method's preset in conf/
 decode_config=   # YAML laid over conf/decode.yaml
 set=             # key=value laid over both, as in epochs=3 or beam_size=5; repeats

@@ -1,4 +1,5 @@
 import shutil
+from functools import cache
 
 import pytest
 import soundfile
@@ -7,6 +8,7 @@ from accelerate.state import AcceleratorState
 from hypothesis import settings
 from transformers import GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
+import ctc_models
 from asrtune.models.source import ModelSource
 from forms import Clip, clean
 from helpers import DEMO, SENTENCES, TINY, prepare, speech, write_corpus
@@ -52,6 +54,12 @@ def miniature(tmp_path_factory):
 @pytest.fixture(scope="session")
 def mini(miniature):
     return miniature(TINY)
+
+
+@pytest.fixture(scope="session")
+def small_ctc(tmp_path_factory):
+    """Makes each of ctc_models.KINDS once."""
+    return cache(lambda kind: ctc_models.make(kind, tmp_path_factory.mktemp(kind)))
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def test_a_run_without_data_continues_the_last_one(tmp_path, prepared):
 
 def test_a_run_with_data_inherits_nothing(tmp_path, prepared, corpus):
     fresh = experiment(tmp_path, data=corpus, lang="it", model=TINY)
-    assert (fresh.options.method, fresh.train.epochs) == ("lora", None)
+    assert (fresh.method, fresh.train.epochs) == ("lora", None)
 
 
 def test_settings_are_the_preset_then_the_file_then_each_override(tmp_path, prepared):

@@ -95,7 +95,7 @@ def test_batches_keep_every_item_and_the_budget(costs, budget):
 
 @pytest.mark.parametrize("hours", [1 / 30, 1 / 3, 2, 20, 200])
 def test_defaults_suit_any_size_of_corpus(hours):
-    schedule = Schedule.for_corpus(TrainConfig(), hours * 3600, int(hours * 900))
+    schedule = Schedule.for_corpus(TrainConfig(), hours * 3600, int(hours * 900), 60)
     assert 60 <= schedule.steps <= 3000
     assert schedule.steps >= 2 * schedule.steps_per_epoch
     assert 3 <= schedule.validations <= 21
@@ -106,7 +106,7 @@ def test_defaults_suit_any_size_of_corpus(hours):
     ("shape", "last"), [("linear", 0.01), ("cosine", 0), ("constant", 1), ("inverse_sqrt", 0.33)]
 )
 def test_the_rate_rises_to_its_peak_and_then_follows_its_shape(shape, last):
-    schedule = Schedule.for_corpus(TrainConfig(schedule=shape, max_steps=100), 900, 400)
+    schedule = Schedule.for_corpus(TrainConfig(schedule=shape, max_steps=100), 900, 400, 60)
     shares = [schedule.lr_share(step) for step in range(100)]
     assert shares[:11] == sorted(shares[:11]) and shares[10] == 1 and min(shares) > 0
     assert shares[-1] == pytest.approx(last, abs=0.01)
@@ -114,7 +114,7 @@ def test_the_rate_rises_to_its_peak_and_then_follows_its_shape(shape, last):
 
 def test_long_runs_are_augmented_and_short_ones_only_on_request():
     def speeds(**settings):
-        return Schedule.for_corpus(TrainConfig(**settings), 900, 400).augment.speeds
+        return Schedule.for_corpus(TrainConfig(**settings), 900, 400, 60).augment.speeds
 
     assert speeds(epochs=3) == [1.0]
     assert speeds(epochs=10) == speeds(epochs=3, augment={}) == [0.9, 1.0, 1.1]

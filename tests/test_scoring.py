@@ -82,12 +82,12 @@ def test_the_bootstrap_tells_a_gain_from_noise():
         texts = {n: "a x" if n in wrong else "a b" for n in range(size)}
         return score(dict.fromkeys(texts, "a b"), texts, "en")
 
-    gain = paired_gain(system(range(40)), system(range(10)))
+    gain = paired_gain(system(range(40)), system(range(10)), "wer")
     assert (gain.points, gain.verdict) == (15, "better")
     assert 9 < gain.low < 15 < gain.high < 21
-    assert paired_gain(system(range(10)), system(range(40))).verdict == "worse"
-    assert paired_gain(system(range(20)), system(range(50, 68))).verdict == "unclear"
-    assert paired_gain(system(range(2), size=2), system([], size=2)).verdict == "unclear"
+    assert paired_gain(system(range(10)), system(range(40)), "wer").verdict == "worse"
+    assert paired_gain(system(range(20)), system(range(50, 68)), "wer").verdict == "unclear"
+    assert paired_gain(system(range(2), size=2), system([], size=2), "wer").verdict == "unclear"
 
 
 def test_the_interval_is_that_of_a_plain_bootstrap():
@@ -157,6 +157,16 @@ def test_a_gain_on_trained_sentences_alone_is_shown_for_what_it_is(evaluated):
     text = summary("test", evaluated, Systems({"old": "old", "new": "new"}, "The new one"))
     assert "The new one is better: WER 66.7 to 16.7 (-75%). That is more than noise" in text
     assert "On unseen sentences (10 utterances, 30 words): No clear difference" in text
+
+
+def test_a_gain_in_characters_is_told_where_words_show_none():
+    ids = list(map(str, range(20)))
+    references = References(dict.fromkeys(ids, "abcdef"), dict.fromkeys(ids, "en"))
+    systems = {"old": dict.fromkeys(ids, "x"), "new": dict.fromkeys(ids, "abcdex")}
+    text = summary(
+        "test", evaluate(references, systems, BASIC), Systems({"old": "", "new": ""}, "It")
+    )
+    assert "No clear difference: WER" in text and "By characters: It is better: CER 100.0" in text
 
 
 def test_alignments_are_written_and_the_users_text_stays_text(evaluated, tmp_path):

@@ -11,8 +11,9 @@ from asrtune.config import TrainConfig
 from asrtune.decoding.device import start_accelerator
 from asrtune.errors import UserError
 from asrtune.models import Whisper
+from asrtune.models.family import Labeller
 from asrtune.models.whisper.recogniser import WhisperRecogniser
-from asrtune.scoring.counts import Counts, Score
+from asrtune.scoring.counts import score
 from asrtune.training import budget, checkpoints, forecast
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.loop import Updater
@@ -46,7 +47,9 @@ def saved_steps(chosen):
 def model_and_steps(chosen, micro_batch_seconds):
     model = Whisper().load_recogniser(chosen.source.folder, {})
     make_trainable(model, chosen.train)
-    examples = [Example(u, model.labeller.count_tokens(u.text)) for u in chosen.utterances("train")]
+    examples = [
+        Example(u, model.labeller.measure(u.text, "it").needed) for u in chosen.utterances("train")
+    ]
     plan = planner(examples, model.labeller, chosen.train, 1)
     return model, Steps(plan, model, micro_batch_seconds)
 
@@ -157,14 +160,14 @@ def test_a_run_that_learns_nothing_stops_early_and_says_so(prepared, capsys):
 def test_the_choice_is_confirmed_with_the_full_window(tmp_path, base, steps):
     """A model of one weight, whose error rates are set by that weight and by the window."""
     rates = {"abridged": {1: 21, 2: 20, 9: 60, 1.5: 19}, "full": {1: 22, 2: 28, 9: 70, 1.5: 30}}
-    model = SimpleNamespace(network=torch.nn.Linear(1, 1, bias=False))
+    model = SimpleNamespace(network=torch.nn.Linear(1, 1, bias=False), labeller=Labeller)
     store, state = Checkpoints(tmp_path, keep_best=3), RunState()
     for state.step in (1, 2, 9):
         state.validations.append(Validation(state.step, rates["abridged"][state.step], 0))
         store.save(state, {"weight": torch.tensor([[float(state.step)]])}, {})
 
     def scored(errors):
-        return Score([Counts(words=100, substitutions=errors)], [], "wer")
+        return score({"u": "a " * 100}, {"u": "a " * (100 - errors)}, "en")
 
     validator = SimpleNamespace(
         transcriber=SimpleNamespace(model=model),
@@ -242,3 +245,10 @@ def test_only_stages_whose_inputs_changed_run_again_and_old_output_is_kept(prepa
     assert saved_steps(longer) == [2] and not (longer.folder / "results.json").exists()
     kept = {path.name for path in (chosen.folder / "previous/2").iterdir()}
     assert kept >= {"model", "checkpoints", "decode", "results.json"}
+
+
+def test_blanks_never_outrank_misspelt_words_and_their_wait_is_no_lack_of_gain():
+    state = RunState(validations=[Validation(step, 100, 100) for step in range(9)])
+    assert state.validations_without_gain == 0
+    state.validations.insert(5, misspelt := Validation(20, 104, 45))
+    assert state.best(1) == [misspelt] and state.validations_without_gain == 4

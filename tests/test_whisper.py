@@ -76,7 +76,7 @@ def test_any_text_stays_text_and_starts_with_a_token_that_decoding_allows(model,
     tokens = labeller.labels(Window(None, (Segment(text, 0, 1),), "it")).tokens[4:-1]
     assert labeller.text(tokens) == text and max(tokens) < labeller.end
     assert tokens[0] not in model.network.generation_config.begin_suppress_tokens
-    assert len(tokens) <= labeller.count_tokens(text)
+    assert len(tokens) <= labeller.measure(text, "it").needed
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_any_text_stays_text_and_starts_with_a_token_that_decoding_allows(model,
 )
 def test_language_tokens(name, lang, code, is_stand_in):
     labeller = labeller_of(name)
-    assert (labeller.language_code(lang), bool(labeller.language_note(lang))) == (code, is_stand_in)
+    assert (labeller.language_code(lang), bool(labeller.notes([lang]))) == (code, is_stand_in)
 
 
 def test_a_stand_in_can_be_chosen_but_only_among_the_models_own():
@@ -177,7 +177,7 @@ def test_a_transcript_does_not_depend_on_its_batch(model, beam_size, abridged):
 @torch.no_grad()
 def test_a_clip_over_30_seconds_is_decoded_whole(model):
     names = ["demo-congrats", "vm-options"]
-    text = model.transcribe_long(np.concatenate([speech(name) for name in names]), "it", 1)
+    text = model.transcribe_long(np.concatenate([speech(name) for name in names]), "it", 1).text
     reference = " ".join(DEMO[name]["text"] for name in names)
     assert score({"u": reference}, {"u": text}, "it").total.rate("cer") < 20
 
@@ -190,7 +190,7 @@ def test_merged_lora_equals_unmerged(tiny):
         model.collate([window(SENTENCES[0], 5)]).inputs,
     )
     base = model(inputs)
-    merge = add_adapters(model.network, LoraConfig(targets=["q_proj", "v_proj", "fc1"]))
+    merge = add_adapters(model.network, LoraConfig(), ["q_proj", "v_proj", "fc1"])
     torch.manual_seed(0)
     for parameter in model.parameters():
         if parameter.requires_grad:

@@ -36,7 +36,7 @@ class LoraConfig(Section):
     rank: PositiveInt = 16
     alpha: PositiveFloat = 32
     dropout: Share = 0
-    targets: list[str] = Field(min_length=1)
+    targets: Annotated[list[str], Field(min_length=1)] | None = None
 
 
 class WindowConfig(Section):
@@ -64,6 +64,7 @@ class TrainConfig(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
     lr: PositiveFloat | None = None
+    head_lr: PositiveFloat = 1e-3
     schedule: Literal["linear", "cosine", "constant", "inverse_sqrt"] = "linear"
     warmup_share: Share = 0.1
     betas: tuple[Beta, Beta] = (0.9, 0.98)

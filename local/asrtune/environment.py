@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 _TRIAL = """
-import av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
+import anyascii, av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
 import datasets, language_data, pyarrow.parquet, python_calamine, webencodings, yaml
-import accelerate, peft, torch, torch.utils.tensorboard
+import accelerate, peft, torch, torch.utils.tensorboard, torchaudio
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 torch.ones(2).numpy()
 """

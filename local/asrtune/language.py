@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from langcodes import Language, closest_match
+from langcodes.data_dicts import NORMALIZED_MACROLANGUAGES
 
 from asrtune.errors import UserError
 
@@ -34,6 +35,12 @@ def named(text: str) -> str | None:
         return standard_code(text if is_code(text) else Language.find(text).to_tag())
     except (LookupError, UserError):
         return None
+
+
+def three_letter_codes(lang: str) -> set[str]:
+    """Its ISO 639-3 code, and that of the language which CLDR has it stand for: zh has cmn."""
+    members = {code for code, macro in NORMALIZED_MACROLANGUAGES.items() if macro == lang}
+    return {Language.get(lang, normalize=False).to_alpha3(), *members}
 
 
 def is_same(lang: str, other: str) -> bool:

@@ -13,7 +13,7 @@ from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import batches
 from asrtune.decoding.device import out_of_memory_remedy
 from asrtune.models.recogniser import Recogniser, Transcript
-from asrtune.models.window import Fit, window_seconds
+from asrtune.models.window import Fit
 from asrtune.progress import Meter
 
 _BATCH_SECONDS = {"cpu": 120.0, "cuda": 480.0}
@@ -34,7 +34,7 @@ class Transcriber:
         budget = self.config.batch_seconds or _BATCH_SECONDS[self.accelerator.device.type]
 
         def window(utterance: Utterance) -> float:
-            return window_seconds(utterance.seconds, fit, full)
+            return self.model.labeller.window(utterance.seconds, fit)
 
         texts, meter = {}, Meter(label, len(utterances))
         self.model.eval()
@@ -44,7 +44,7 @@ class Transcriber:
             out_of_memory_remedy("--set decode.batch_seconds=30"),
         ):
             for u in (u for u in utterances if u.seconds > full):
-                texts[u.id] = Transcript(self.model.transcribe_long(u.load(), u.lang, beam_size))
+                texts[u.id] = self.model.transcribe_long(u.load(), u.lang, beam_size)
                 meter.advance()
             for lang in sorted({u.lang for u in utterances}):
                 fitting = [u for u in utterances if u.seconds <= full and u.lang == lang]

@@ -1,11 +1,12 @@
 """Model families behind one interface. Importing this package imports no torch."""
 
 from asrtune.errors import UserError
+from asrtune.models.ctc import Ctc
 from asrtune.models.family import Family
 from asrtune.models.source import ModelSource
 from asrtune.models.whisper import Whisper
 
-FAMILIES: list[Family] = [Whisper()]
+FAMILIES: list[Family] = [Whisper(), Ctc()]
 
 
 def family_of(source: ModelSource) -> Family:

@@ -1,49 +1,98 @@
 """The part of a model family's interface that needs no weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asrtune.config import Section
+from asrtune.config import DecodeConfig, Section
+from asrtune.corpus.datadir import Utterance
+from asrtune.models.window import Fit, window_seconds
 
 if TYPE_CHECKING:
     from asrtune.models.recogniser import Recogniser
+
+Texts = Sequence[tuple[str, str]]  # transcripts, each with its language
+
+
+class Measure(NamedTuple):
+    tokens: int
+    needed: int  # of the `room` that a model has for a clip
+    fault: str | None = None  # why the text cannot be learnt, whatever its audio
 
 
 class Labeller(ABC):
     """Knows what a model can be taught in one window."""
 
-    window_seconds: float
-    max_tokens: int  # of text and times, once the model's own prefix has its room
+    window_seconds: float  # the longest that it is trained on
+    fixed_window = True  # whether stock runtimes pad every clip to that length
+    min_steps = 60  # fewer teach little, however small the corpus
 
     @abstractmethod
-    def count_tokens(self, text: str) -> int:
-        """The most tokens that `text` takes, wherever it stands in a window."""
+    def measure(self, text: str, lang: str) -> Measure:
+        """The most that `text` takes, wherever it stands in a window."""
 
     @abstractmethod
-    def language_note(self, lang: str) -> str | None:
-        """What the user should know if the model has no token of its own for `lang`."""
+    def room(self, seconds: float) -> int:
+        """For labels, in a window of this length: a decoder's positions, or CTC's frames."""
 
-    def obstacle(self, seconds: float, tokens: int) -> str | None:
+    @abstractmethod
+    def notes(self, langs: list[str]) -> list[str]:
+        """What the user should know of how this model will be taught these languages."""
+
+    def obstacle(self, seconds: float, needed: int) -> str | None:
         """Why a clip cannot be trained on whole. Neither audio nor text is ever cut to fit."""
         if seconds > self.window_seconds:
             return f"longer than the model's window of {self.window_seconds:g} s"
-        if tokens > self.max_tokens:
-            return f"more than the {self.max_tokens} tokens that fit in a window"
+        if needed > self.room(seconds):
+            return f"more than the {self.room(seconds)} tokens that fit in a window"
         return None
+
+    def window(self, speech_seconds: float, fit: Fit) -> float:
+        """The length at which the model hears a clip."""
+        return window_seconds(speech_seconds, fit, self.window_seconds)
 
 
 class Family(ABC):
+    """`folder` is always a checkpoint's, and `vocabulary` one that `fit_vocabulary` wrote."""
+
     name: str  # its presets are conf/train_NAME_METHOD.yaml
     settings: type[Section]  # what `model_conf` may hold
+    fixed_window = True  # as its labellers' is
 
     @abstractmethod
     def recognises(self, folder: Path) -> bool: ...
 
     @abstractmethod
-    def load_labeller(self, folder: Path, model_conf: Mapping[str, Any]) -> Labeller: ...
+    def load_labeller(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> Labeller: ...
 
     @abstractmethod
-    def load_recogniser(self, folder: Path, model_conf: Mapping[str, Any]) -> "Recogniser":
+    def load_recogniser(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> "Recogniser":
         """On the CPU, in fp32 and in evaluation mode."""
+
+    def default_conf(self, folder: Path, lang: str) -> dict[str, Any]:
+        """Values of `model_conf` that follow from the language."""
+        return {}
+
+    def default_method(
+        self, folder: Path, model_conf: Mapping[str, Any], texts: Callable[[], Texts]
+    ) -> str:
+        return "lora"
+
+    def extra_weights(self, model_conf: Mapping[str, Any]) -> list[str]:
+        """Files to fetch beside the main ones."""
+        return []
+
+    def check_decoding(self, config: DecodeConfig) -> None:
+        """Refuse a setting that the family would ignore."""
+        return
+
+    def fit_vocabulary(
+        self, folder: Path, model_conf: Mapping[str, Any], clips: Sequence[Utterance], out: Path
+    ) -> None:
+        """Stage 2 calls this with the training clips. A family with a fixed one writes nothing."""
+        return

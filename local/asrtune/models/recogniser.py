@@ -17,9 +17,16 @@ class Batch(NamedTuple):
     targets: int  # how many terms the loss adds up
 
 
+class Word(NamedTuple):
+    text: str
+    start: float  # seconds
+    end: float
+
+
 class Transcript(NamedTuple):
     text: str
     looped: bool = False  # the first attempt never ended, and `text` is a later one
+    words: tuple[Word, ...] = ()  # where the family knows their times
 
 
 class Recogniser(nn.Module, ABC):
@@ -42,8 +49,19 @@ class Recogniser(nn.Module, ABC):
         """Each window is heard at its own length, so its text does not depend on the others."""
 
     @abstractmethod
-    def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> str:
+    def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> Transcript:
         """All of a recording that is longer than a window."""
+
+    @abstractmethod
+    def lora_targets(self) -> list[str]:
+        """The linear layers that are adapted unless the user names others."""
+
+    def fresh_parameters(self) -> list[nn.Parameter]:
+        """Those with most to learn, such as a new head. They are trained whole, at `head_lr`."""
+        return []
+
+    def settle_trainable(self) -> None:
+        """Once adapters are in place, freeze and thaw what the family's own settings ask for."""
 
     @abstractmethod
     def lower_layers(self, count: int) -> list[nn.Module]:

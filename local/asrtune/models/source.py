@@ -1,6 +1,9 @@
 """A model on the hub or on disk, fixed to one revision."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from asrtune.config import Section
 from asrtune.errors import UserError
@@ -32,8 +35,10 @@ class ModelSource(Section):
         folder = _download(name, known.revision if known else None, _SMALL_FILES)
         return cls(name=name, revision=folder.name, folder=folder)
 
-    def fetch_weights(self) -> None:
+    def fetch_weights(self, extra: Sequence[str] = ()) -> None:
         on_hub = not Path(self.name).is_absolute()
+        if on_hub and (absent := [name for name in extra if not (self.folder / name).exists()]):
+            _download(self.name, self.revision, absent)
         marker = self.folder / "model.safetensors"
         for patterns in _WEIGHTS:
             if on_hub and not marker.exists():
@@ -41,6 +46,14 @@ class ModelSource(Section):
             if any(any(self.folder.glob(pattern)) for pattern in patterns):
                 return
         raise UserError(f"{self.name} has no weights (model.safetensors or pytorch_model.bin).")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of a checkpoint's small files. One that is absent is empty."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError):
+        raise UserError(f"{path} is damaged. Fetch the model again.") from None
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:

@@ -23,12 +23,12 @@ def interval(result: Score, metric: Metric) -> tuple[float, float]:
     return _interval(result.errors_and_lengths(metric))
 
 
-def paired_gain(first: Score, second: Score) -> Gain:
+def paired_gain(first: Score, second: Score, metric: Metric) -> Gain:
     """Resample utterances, the same ones for both systems."""
-    saved = first.errors_and_lengths(first.metric)
-    saved[0] -= second.errors_and_lengths(first.metric)[0]
+    saved = first.errors_and_lengths(metric)
+    saved[0] -= second.errors_and_lengths(metric)[0]
     low, high = _interval(saved)
-    points = round(first.error_rate - second.error_rate, 4)
+    points = round(first.total.rate(metric) - second.total.rate(metric), 4)
     if len(first.pairs) < MIN_UTTERANCES or low <= 0 <= high:
         return Gain(points, low, high, "unclear")
     return Gain(points, low, high, "better" if low > 0 else "worse")

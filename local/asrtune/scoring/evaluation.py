@@ -10,7 +10,7 @@ from typing import Any
 
 from asrtune.scoring.alignment import confusions, write_alignments
 from asrtune.scoring.bootstrap import interval, paired_gain
-from asrtune.scoring.counts import Score, score
+from asrtune.scoring.counts import Metric, Score, score
 from asrtune.scoring.normalise import as_written
 from asrtune.scoring.normalisers import Normaliser
 
@@ -100,4 +100,7 @@ def _brief(result: Score) -> dict[str, Any]:
 
 
 def _gain(scores: list[Score]) -> dict[str, Any]:
-    return {"gain": paired_gain(*scores[:2])._asdict()} if len(scores) > 1 else {}
+    if len(scores) < 2:
+        return {}
+    metrics: dict[str, Metric] = {"gain": scores[0].metric, "cer_gain": "cer"}
+    return {key: paired_gain(scores[0], scores[1], m)._asdict() for key, m in metrics.items()}

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
 
 import regex
 
@@ -30,16 +31,28 @@ class _Plain(dict[int, str]):
         return character
 
 
-_PLAIN = _Plain({ord("\u2019"): "'", ord("\u02bc"): "'"})
+@cache
+def _plain(kept: str) -> _Plain:
+    return _Plain({ord("\u2019"): "'", ord("\u02bc"): "'"} | {ord(c): c for c in kept})
 
 
 def normalise(text: str, lang: str) -> str:
     """Lower-case `text` and drop its punctuation. Letters, marks, digits and symbols stay."""
-    text = unicodedata.normalize("NFC", text.translate(_PLAIN))
+    return lower_case(without_punctuation(text), lang)
+
+
+def lower_case(text: str, lang: str) -> str:
+    text = unicodedata.normalize("NFC", text)
     if lang in ("tr", "az"):
         text = text.translate(_TURKIC_CAPITALS)
-    text = unicodedata.normalize("NFC", text.lower())
-    return " ".join((_OUTER_APOSTROPHE.sub(" ", text) if "'" in text else text).split())
+    return unicodedata.normalize("NFC", text.lower())
+
+
+def without_punctuation(text: str, kept: str = "") -> str:
+    text = text.translate(_plain(kept))
+    if "'" in text and "'" not in kept:
+        text = _OUTER_APOSTROPHE.sub(" ", text)
+    return " ".join(text.split())
 
 
 def as_written(text: str, lang: str) -> str:

@@ -14,9 +14,11 @@ class Systems(NamedTuple):
     subject: str = ""  # the second, at the start of a sentence
 
 
-BASE_AND_TUNED = Systems(
-    {"base": "base", "tuned": "tuned", "tuned_short": "tuned, short windows"}, "The tuned model"
-)
+def base_and_tuned(scores: Results) -> Systems:
+    labels = {"base": "base", "tuned": "tuned", "tuned_short": "tuned, short windows"}
+    return Systems(
+        {key: label for key, label in labels.items() if key in scores}, "The tuned model"
+    )
 
 
 def summary(name: str, scores: Results, systems: Systems) -> str:
@@ -41,6 +43,8 @@ def summary(name: str, scores: Results, systems: Systems) -> str:
 def remarks(scores: Results, systems: Systems) -> list[str]:
     """The verdict, then all that qualifies it."""
     lines = [_verdict(scores, systems)] if "gain" in scores else []
+    if "gain" in scores and scores["cer_gain"]["verdict"] != scores["gain"]["verdict"]:
+        lines.append(f"By characters: {_verdict(scores, systems, 'cer_gain')}")
     keys = list(systems.labels)
     total, shared = scores[keys[0]]["utterances"], scores.get("shared_with_training", {})
     lines += describe_overlap("test", total, shared)
@@ -74,9 +78,9 @@ def spread(row: Results) -> str:
     return "{:.1f} to {:.1f}".format(*row["interval"][row["metric"]])
 
 
-def _verdict(scores: Results, systems: Systems) -> str:
+def _verdict(scores: Results, systems: Systems, which: str = "gain") -> str:
     first, second = (scores[key] for key in list(systems.labels)[:2])
-    metric, gain = first["metric"], scores["gain"]
+    metric, gain = first["metric"] if which == "gain" else "cer", scores[which]
     before, after = first[metric], second[metric]
     relative = f" ({(after - before) / before:+.0%})" if before else ""
     change = f"{metric.upper()} {before:.1f} to {after:.1f}{relative}."

@@ -5,8 +5,7 @@ from pathlib import Path
 import psutil
 
 from asrtune.corpus.kaldi import read_values, write_values
-from asrtune.files import read_record, remove, write_record
-from asrtune.models import family_of
+from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.models.window import Fit
 from asrtune.progress import note, some_of
 from asrtune.stages import prepare, train
@@ -14,9 +13,12 @@ from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
 
-SYSTEMS = ("base", "tuned", "tuned_short")
 _MIN_CLIPS_PER_JOB = 32
 _JOB_BYTES, _JOB_BYTES_PER_WEIGHT_BYTE = 1.5e9, 2
+
+
+def systems(experiment: Experiment) -> list[str]:
+    return ["base", "tuned", *(["tuned_short"] if experiment.family.fixed_window else [])]
 
 
 def hypotheses(experiment: Experiment, system: str, name: str) -> Path:
@@ -38,10 +40,12 @@ def ledger(experiment: Experiment) -> Ledger:
 
 def begin(experiment: Experiment) -> int:
     book, sets = ledger(experiment), prepare.test_sets(experiment)
-    texts = [hypotheses(experiment, system, name) for system in SYSTEMS for name in sets]
+    texts = [
+        hypotheses(experiment, system, name) for system in systems(experiment) for name in sets
+    ]
     if book.is_done() and all(path.exists() for path in texts):
         return 0
-    experiment.source.fetch_weights()
+    experiment.fetch_weights()
     book.open(stale=train.RESULTS)
     for name, clips in sets.items():
         if (cached := base_transcripts(experiment, clips, experiment.decode.beam_size)).exists():
@@ -58,13 +62,13 @@ def work(experiment: Experiment, job: int) -> None:
     from asrtune.decoding.transcriber import Transcriber
 
     accelerator = start_accelerator(experiment.ngpu > 0, experiment.train.precision)
-    jobs, family = read_record(_plan(experiment))["jobs"], family_of(experiment.source)
+    jobs, family = read_record(_plan(experiment))["jobs"], experiment.family
 
-    def decode_with(folder: Path, systems: tuple[str, ...]) -> None:
+    def decode_with(folder: Path, chosen: list[str]) -> None:
         transcriber = None
         for name, clips in prepare.test_sets(experiment).items():
             mine = sorted(clips, key=lambda u: u.seconds)[job - 1 :: jobs]
-            for system in systems:
+            for system in chosen:
                 text = hypotheses(experiment, system, name)
                 if text.exists() or _shard(text, job).exists():
                     continue
@@ -77,31 +81,39 @@ def work(experiment: Experiment, job: int) -> None:
                 found = transcriber(mine, fit, f"{system}, {name}")
                 if looped := [key for key in found if found[key].looped]:
                     note(f"{system}, {name}: decoded again after a loop: {some_of(looped)}")
-                write_values(_shard(text, job), {key: found[key].text for key in found})
+                clips_found = {key: [text, words] for key, (text, _, words) in found.items()}
+                write_record(_shard(text, job), {"clips": clips_found})
 
-    decode_with(experiment.source.folder, SYSTEMS[:1])
-    decode_with(experiment.folder / "model", SYSTEMS[1:])
+    decode_with(experiment.source.folder, systems(experiment)[:1])
+    decode_with(experiment.folder / "model", systems(experiment)[1:])
 
 
 def finish(experiment: Experiment) -> None:
     jobs = read_record(_plan(experiment))["jobs"]
     for name, clips in prepare.test_sets(experiment).items():
-        for system in SYSTEMS:
+        for system in systems(experiment):
             text = hypotheses(experiment, system, name)
             shards = [_shard(text, job) for job in range(1, jobs + 1)]
             if not text.exists():
-                merged = {
-                    key: value for shard in shards for key, value in read_values(shard).items()
-                }
+                texts = _merge(shards, text.with_name("ctm"))
                 if system == "base":
                     write_values(
-                        base_transcripts(experiment, clips, experiment.decode.beam_size), merged
+                        base_transcripts(experiment, clips, experiment.decode.beam_size), texts
                     )
-                write_values(text, merged)
+                write_values(text, texts)
             for shard in shards:
                 remove(shard)
     remove(_plan(experiment))
     ledger(experiment).close()
+
+
+def _merge(shards: list[Path], ctm: Path) -> dict[str, str]:
+    """Returns the texts, and writes their word times if the family gives any."""
+    found = dict(sorted(item for shard in shards for item in read_record(shard)["clips"].items()))
+    timed = [(key, *word) for key, (_, words) in found.items() for word in words]
+    if timed:
+        write_lines(ctm, (f"{key} 1 {a:.2f} {b - a:.2f} {word}" for key, word, a, b in timed))
+    return {key: text for key, (text, _) in found.items()}
 
 
 def _job_count(experiment: Experiment, clips: int) -> int:

@@ -11,6 +11,8 @@ from asrtune.corpus.datadir import Utterance, content_digest, read_datadir
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
 from asrtune.files import digest, read_record, write_record
+from asrtune.models import family_of
+from asrtune.models.family import Family
 from asrtune.models.source import ModelSource
 from asrtune.scoring.normalisers import Choice
 
@@ -49,7 +51,7 @@ class Options(Section):
     max_eval_clips: PositiveInt | None = None
 
     model: str = "openai/whisper-small"
-    method: Literal["lora", "full"] = "lora"
+    method: Literal["lora", "full"] | None = None
     train_config: Path | None = None
     decode_config: Path | None = None
     set: tuple[str, ...] = ()
@@ -67,6 +69,7 @@ class Experiment(Section):
     workdir: Path
     tag: str
     lang: str
+    method: str
     source: ModelSource
     train: TrainConfig
     decode: DecodeConfig
@@ -125,6 +128,18 @@ class Experiment(Section):
     def model_id(self) -> list[str | None]:
         """What the base model's output depends on."""
         return [self.source.revision, *map(str, sorted(self.train.model_conf.items()))]
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.source)
+
+    @property
+    def vocabulary(self) -> Path:
+        """Where stage 2 writes the one to train with, if the family has a choice."""
+        return self.folder / "stats/vocabulary"
+
+    def fetch_weights(self) -> None:
+        self.source.fetch_weights(self.family.extra_weights(self.train.model_conf))
 
     def data_digests(self, splits: Iterable[str]) -> dict[str, str]:
         return {split: content_digest(self.data / split) for split in splits}

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from asrtune.errors import UserError
 from asrtune.jobs.resources import core_count, visible_gpus
 from asrtune.language import standard_code
 from asrtune.models import family_of
+from asrtune.models.family import Texts
 from asrtune.models.source import ModelSource
 from asrtune.stages.experiment import Experiment, Options
 
 _DATA_KEYS = {"data", "train_data", "valid_data", "test_data"}
 _PATH_KEYS = {"train_config", "decode_config"}
 _NAMING_KEYS = ("model", "method", "lang")
+_METHODS = ("lora", "full")
 _MAX_DEFAULT_JOBS = 16
 _DEMO_LANG = "it"
 
@@ -27,6 +30,7 @@ def configure(root: Path, pairs: Sequence[str]) -> Experiment:
     given = _parse(pairs)
     recipe, chosen_workdir = given.pop("recipe", root), given.pop("workdir", None)
     workdir = Path(chosen_workdir or ".").resolve()
+    method = None
     if given.keys() & _DATA_KEYS:
         options = _fresh(given, Path(recipe))
     else:
@@ -39,7 +43,11 @@ def configure(root: Path, pairs: Sequence[str]) -> Experiment:
                 raise UserError("Nothing is prepared here yet. Name your corpus with --data.")
         inherited = _continued(earlier, given) if earlier else None
         options = inherited or _fresh(given | {"recipe": Path(recipe).resolve()}, Path(recipe))
-    return _resolve(options, root, workdir)
+        if earlier and all(
+            getattr(options, k) == getattr(earlier.options, k) for k in _NAMING_KEYS
+        ):
+            method = earlier.method
+    return _resolve(options, root, workdir, method)
 
 
 def _parse(pairs: Sequence[str]) -> dict[str, Any]:
@@ -87,7 +95,8 @@ def _fresh(given: dict[str, Any], recipe: Path) -> Options:
 def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
     """Another model, method or language is another experiment, with a name of its own."""
     old = earlier.options.model_dump()
-    if any(given.get(key, old[key]) != old[key] for key in _NAMING_KEYS):
+    was = old | {"method": earlier.method}
+    if any(given.get(key, was[key]) != was[key] for key in _NAMING_KEYS):
         old["tag"] = None
     overrides = {text.partition("=")[0]: text for text in old["set"]}
     if given.get("method") == "full":
@@ -98,7 +107,8 @@ def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
     return build(Options, [("options", old | given | {"set": merged})])
 
 
-def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
+def _resolve(options: Options, root: Path, workdir: Path, method: str | None) -> Experiment:
+    """`method` is the one that a continued experiment settled on."""
     if options.data and options.train_data:
         raise UserError("Give --data, a corpus to be split, or --train_data, but not both.")
     if not (options.data or options.train_data or options.recipe):
@@ -107,20 +117,45 @@ def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
         raise UserError("Name the language of the recordings, as in --lang sv.")
     if (options.ngpu or 0) > 1:
         raise UserError("Training runs on one GPU. Use --ngpu 1, or --ngpu 0 for the CPU.")
+    settings = partial(_experiment, options, root, workdir)
+    if method := options.method or method:
+        return settings(method)
+    draft = settings(None)
+    if draft.train.lora:  # the user has set it up, and so means it
+        return settings("lora")
+    conf, texts = draft.train.model_conf, partial(_training_texts, draft)
+    return settings(draft.family.default_method(draft.source.folder, conf, texts))
+
+
+def _training_texts(experiment: Experiment) -> Texts:
+    """Of the rows that may be trained on. A recipe's corpus may not be fetched yet."""
+    from asrtune.stages import fetch, reading
+
+    if experiment.options.recipe and not fetch.corpus_folder(experiment).exists():
+        return []
+    rows = reading.read(experiment).corpus.rows
+    return [(row.text, row.lang) for row in rows if row.split in ("", "train")]
+
+
+def _experiment(options: Options, root: Path, workdir: Path, method: str | None) -> Experiment:
+    """With no method it is a draft, good for reading the corpus that decides the method."""
+    assert options.lang
     model = Path(options.model)
     name = re.sub(r"[^\w.-]+", "_", model.name).lstrip(".-").replace("JOB", "job")
-    tag = _checked_tag(options.tag or f"{name}_{options.method}_{options.lang}")
-    if model.is_absolute() and model.resolve().is_relative_to(workdir / "exp" / tag):
+    tags = [options.tag or f"{name}_{m}_{options.lang}" for m in ([method] if method else _METHODS)]
+    tag = _checked_tag(tags[0])
+    if method and model.is_absolute() and model.resolve().is_relative_to(workdir / "exp" / tag):
         raise UserError(f"--model is in exp/{tag}, which this run rewrites. Give another --tag.")
 
-    earlier = Experiment.named(workdir, tag)
+    earlier = next(filter(None, (Experiment.named(workdir, tag) for tag in tags)), None)
     source = ModelSource.resolve(options.model, earlier.source if earlier else None)
-    train, decode = _settings(options, root, source)
+    train, decode = _settings(options, root, source, method)
     return Experiment(
         options=options,
         workdir=workdir,
         tag=tag,
         lang=options.lang,
+        method=method or "",
         source=source,
         train=train,
         decode=decode,
@@ -130,13 +165,18 @@ def _resolve(options: Options, root: Path, workdir: Path) -> Experiment:
 
 
 def _settings(
-    options: Options, root: Path, source: ModelSource
+    options: Options, root: Path, source: ModelSource, method: str | None
 ) -> tuple[TrainConfig, DecodeConfig]:
     """The preset, then the user's file, then each --set."""
     family = family_of(source)
-    train_files = [root / f"conf/train_{family.name}_{options.method}.yaml", options.train_config]
+    train_files = [
+        method and root / f"conf/train_{family.name}_{method}.yaml",
+        options.train_config,
+    ]
     decode_files = [root / "conf/decode.yaml", options.decode_config]
     train_layers = [read_layer(path) for path in train_files if path]
+    if conf := family.default_conf(source.folder, options.lang or ""):
+        train_layers.insert(0, (source.name, {"model_conf": conf}))
     decode_layers = [read_layer(path) for path in decode_files if path]
     for assignment in options.set:
         origin, values = override_layer(assignment)
@@ -147,11 +187,13 @@ def _settings(
         else:
             train_layers.append((origin, values))
     for origin, values in train_layers:
-        if "lora" in values and (values["lora"] is None) != (options.method == "full"):
-            raise UserError(f"{origin}: its `lora` does not agree with --method {options.method}.")
+        if method and "lora" in values and (values["lora"] is None) != (method == "full"):
+            raise UserError(f"{origin}: its `lora` does not agree with --method {method}.")
     train = build(TrainConfig, train_layers)
     build(family.settings, [(origin, v.get("model_conf", {})) for origin, v in train_layers])
-    return train, build(DecodeConfig, decode_layers)
+    decode = build(DecodeConfig, decode_layers)
+    family.check_decoding(decode)
+    return train, decode
 
 
 def _checked_tag(tag: str) -> str:

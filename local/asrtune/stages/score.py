@@ -12,7 +12,7 @@ from asrtune.files import file_digest, read_record, write_record, write_text
 from asrtune.scoring.evaluation import evaluate
 from asrtune.scoring.markdown import markdown
 from asrtune.scoring.normalisers import Normaliser, load_normaliser, require_english
-from asrtune.scoring.report import BASE_AND_TUNED, summary
+from asrtune.scoring.report import base_and_tuned, summary
 from asrtune.stages import decode, prepare, train
 from asrtune.stages.experiment import Experiment, reference_folder
 from asrtune.stages.ledger import Ledger
@@ -22,7 +22,9 @@ def ledger(experiment: Experiment) -> Ledger:
     decode.ledger(experiment).require(4)
     names = prepare.require(experiment)
     files = [experiment.data / name / table for name in names for table in TABLES]
-    files += [decode.hypotheses(experiment, s, name) for name in names for s in decode.SYSTEMS]
+    files += [
+        decode.hypotheses(experiment, s, name) for name in names for s in decode.systems(experiment)
+    ]
     inputs = {
         "transcripts": list(map(file_digest, files)),
         "normaliser": experiment.options.normaliser,
@@ -55,7 +57,7 @@ def work(experiment: Experiment, job: int) -> None:
         "tag": experiment.tag,
         "model": experiment.source.model_dump(include={"name", "revision"}),
         "lang": experiment.lang,
-        "method": experiment.options.method,
+        "method": experiment.method,
         "training": {key: training[key] for key in ("epochs_run", "steps", "improved")},
         "beam_size": experiment.decode.beam_size,
         "normaliser": normaliser.name,
@@ -63,7 +65,9 @@ def work(experiment: Experiment, job: int) -> None:
         "sets": sets,
     }
     write_record(experiment.folder / "results.json", results)
-    page = markdown(experiment.tag, _facts(results), sets, BASE_AND_TUNED)
+    page = markdown(
+        experiment.tag, _facts(results), sets, base_and_tuned(next(iter(sets.values())))
+    )
     write_text(experiment.folder / "RESULTS.md", page)
 
 
@@ -79,7 +83,9 @@ def _evaluate(
     for table in (*TABLES, "utt2digest"):
         write_values(copy / table, read_values(data / table))
     write_values(copy / "seen", dict.fromkeys(shared["sentence"], ""))
-    systems = {s: read_values(decode.hypotheses(experiment, s, name)) for s in decode.SYSTEMS}
+    systems = {
+        s: read_values(decode.hypotheses(experiment, s, name)) for s in decode.systems(experiment)
+    }
     folders = {system: experiment.folder / "score" / system / name for system in systems}
     results = evaluate(read_prepared(copy), systems, normaliser, set(shared["sentence"]), folders)
     return results | {"shared_with_training": counted(shared)}
@@ -92,12 +98,12 @@ def _facts(results: Mapping[str, Any]) -> list[str]:
         f"language: {results['lang']}; method: {results['method']}",
         f"epochs: {training['epochs_run']:g}; steps: {training['steps']}",
         f"beam size: {results['beam_size']}; normaliser: {results['normaliser']}",
-        "base and tuned are decoded with the full window, as stock runtimes do",
+        "base and tuned hear each clip as stock runtimes present it",
         "environment: " + ", ".join(f"{name} {v}" for name, v in results["versions"].items()),
     ]
 
 
 def _show(experiment: Experiment) -> None:
     for name, scores in read_record(experiment.folder / "results.json")["sets"].items():
-        print(f"\n{summary(name, scores, BASE_AND_TUNED)}")
+        print(f"\n{summary(name, scores, base_and_tuned(scores))}")
     print(f"\nModel:   {experiment.folder / 'model'}\nResults: {experiment.folder / 'RESULTS.md'}")

@@ -12,8 +12,7 @@ from asrtune.corpus.kaldi import write_values
 from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.errors import UserError
 from asrtune.files import read_record, write_lines, write_record
-from asrtune.models import family_of
-from asrtune.models.family import Labeller
+from asrtune.models.family import Labeller, Measure
 from asrtune.scoring.normalisers import require_english
 from asrtune.stages import prepare
 from asrtune.stages.account import account
@@ -38,13 +37,17 @@ def begin(experiment: Experiment) -> int:
 
 def work(experiment: Experiment, job: int) -> None:
     source, folder, splits = experiment.source, _folder(experiment), _splits(experiment)
-    labeller = family_of(source).load_labeller(source.folder, experiment.train.model_conf)
+    family, conf = experiment.family, experiment.train.model_conf
     shared = shared_with_training(experiment.data, splits[1:])
     stats: dict[str, Any] = {"sets": {}}
     suspects: dict[str, str] = {}
     for split in splits:
         clips = experiment.utterances(split)
-        tokens = [labeller.count_tokens(u.text) for u in clips]
+        if split == "train":
+            family.fit_vocabulary(source.folder, conf, clips, experiment.vocabulary)
+            labeller = family.load_labeller(source.folder, conf, experiment.vocabulary)
+        measures = [labeller.measure(u.text, u.lang) for u in clips]
+        tokens = [measure.tokens for measure in measures]
         write_lines(
             folder / split / "speech_shape",
             (f"{u.id} {round(u.seconds * SAMPLE_RATE)}" for u in clips),
@@ -58,13 +61,13 @@ def work(experiment: Experiment, job: int) -> None:
         if split == "train":
             known = survey.characters(clips)
             rare = {c: count for c, count in sorted(known.items()) if count < survey.RARE_BELOW}
-            stats |= _trainable(clips, tokens, labeller, folder) | {"rare_characters": rare}
+            stats |= _trainable(clips, measures, labeller, folder) | {"rare_characters": rare}
         else:
             unseen = {c: n for c, n in survey.characters(clips).most_common() if c not in known}
             about |= {"unseen_characters": unseen, "shared_with_training": counted(shared[split])}
     write_values(folder / "suspects", suspects)
-    notes = map(labeller.language_note, stats["sets"]["train"]["languages"])
-    stats |= {"suspects": _kinds(suspects), "notes": list(filter(None, notes))}
+    notes = labeller.notes(list(stats["sets"]["train"]["languages"]))
+    stats |= {"suspects": _kinds(suspects), "notes": notes, "min_steps": labeller.min_steps}
     write_record(folder / "stats.json", stats)
 
 
@@ -75,19 +78,24 @@ def finish(experiment: Experiment) -> None:
 
 
 def _trainable(
-    clips: list[Utterance], tokens: list[int], labeller: Labeller, folder: Path
+    clips: list[Utterance], measures: list[Measure], labeller: Labeller, folder: Path
 ) -> dict[str, Any]:
     left_out, seconds, total = {}, 0.0, 0
-    for u, count in zip(clips, tokens, strict=True):
-        if reason := labeller.obstacle(u.seconds, count):
+    for u, measure in zip(clips, measures, strict=True):
+        if reason := measure.fault or labeller.obstacle(u.seconds, measure.needed):
             left_out[u.id] = reason
         else:
-            seconds, total = seconds + u.seconds, total + count
+            seconds, total = seconds + u.seconds, total + measure.tokens
+    budget = zip(clips, measures, strict=True)
+    write_lines(
+        folder / "train/budget",
+        (f"{u.id} {m.needed} {labeller.room(u.seconds)}" for u, m in budget),
+    )
     write_values(folder / "left_out", left_out)
     if len(left_out) == len(clips):
         raise UserError(
             f"No clip fits this model ({next(iter(left_out.values()))}). "
-            "Cut the recordings, with start and end columns."
+            f"{folder / 'left_out'} has each reason. Long recordings need start and end columns."
         )
     kept = {"clips": len(clips) - len(left_out), "seconds": seconds, "tokens": total}
     return kept | {"left_out": len(left_out), "left_out_reasons": _kinds(left_out)}
@@ -99,7 +107,9 @@ def _write_account(experiment: Experiment) -> list[str]:
     stats = read_record(folder / "stats.json")
     langs = {lang for about in stats["sets"].values() for lang in about["languages"]}
     require_english(experiment.options.normaliser, langs)
-    schedule = Schedule.for_corpus(experiment.train, stats["seconds"], stats["clips"])
+    schedule = Schedule.for_corpus(
+        experiment.train, stats["seconds"], stats["clips"], stats["min_steps"]
+    )
     stats |= {
         "steps": schedule.steps,
         "epochs": round(schedule.steps / schedule.steps_per_epoch, 3),

@@ -1,13 +1,14 @@
 """The work of stage 3. It stands apart from the stage because it imports torch."""
 
 import gc
+from itertools import chain
+from pathlib import Path
 
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
-from asrtune.files import atomically, remove, remove_partial, write_record
-from asrtune.models import family_of
-from asrtune.models.window import window_seconds
+from asrtune.files import atomically, read_record, remove, remove_partial, write_record
+from asrtune.models.family import Labeller
 from asrtune.progress import note
 from asrtune.scoring.counts import Score
 from asrtune.stages import prepare
@@ -20,7 +21,15 @@ from asrtune.training.loop import Loop
 from asrtune.training.plan import Example, Planner
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
-from asrtune.training.validation import Choice, Validator, checking_fit, choose, fixed_sample
+from asrtune.training.validation import (
+    Choice,
+    Validator,
+    beats,
+    checking_fit,
+    choose,
+    fixed_sample,
+    in_words,
+)
 from asrtune.training.weights import make_trainable
 
 
@@ -31,10 +40,13 @@ class TrainJob:
         self._checkpoints = Checkpoints(experiment.folder / "checkpoints", self._config.keep_best)
         self._valid = fixed_sample(experiment.utterances("valid"), self._config.valid_utterances)
         stats = experiment.folder / "stats"
-        tokens, left_out = read_values(stats / "train/text_shape"), read_values(stats / "left_out")
+        room, left_out = read_values(stats / "train/budget"), read_values(stats / "left_out")
         kept = [u for u in experiment.utterances("train") if u.id not in left_out]
-        self._examples = [Example(u, int(tokens[u.id])) for u in kept]
-        self._schedule = Schedule.for_corpus(self._config, sum(u.seconds for u in kept), len(kept))
+        self._examples = [Example(u, int(room[u.id].split()[0])) for u in kept]
+        totals = read_record(stats / "stats.json")
+        self._schedule = Schedule.for_corpus(
+            self._config, totals["seconds"], len(kept), totals["min_steps"]
+        )
 
     def run(self) -> None:
         state = self._checkpoints.latest()
@@ -44,17 +56,17 @@ class TrainJob:
             gc.collect()
         self._conclude(state)
 
-    def _fresh_validator(self) -> Validator:
-        """With the base model. Checks are greedy, whatever beam stage 4 uses."""
-        source = self._experiment.source
-        model = family_of(source).load_recogniser(source.folder, self._config.model_conf)
+    def _fresh_validator(self, vocabulary: Path | None) -> Validator:
+        """With the base model's weights. Checks are greedy, whatever beam stage 4 uses."""
+        family, folder = self._experiment.family, self._experiment.source.folder
+        model = family.load_recogniser(folder, self._config.model_conf, vocabulary)
         greedy = self._experiment.decode.model_copy(update={"beam_size": 1})
         transcriber = Transcriber(model.to(self._accelerator.device), self._accelerator, greedy)
         return Validator(transcriber, self._valid)
 
     def _train(self) -> RunState:
         experiment, config, schedule = self._experiment, self._config, self._schedule
-        validator = self._fresh_validator()
+        validator = self._fresh_validator(experiment.vocabulary)
         model = validator.transcriber.model
         make_trainable(model, config)
         trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
@@ -68,24 +80,29 @@ class TrainJob:
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
         planner = Planner(self._examples, model.labeller, config, schedule)
         steps = Steps(planner, model, micro_batch_seconds)
-        to_decode = self._seconds_to_decode(model.labeller.window_seconds)
+        to_decode = self._seconds_to_decode(model.labeller)
         forecast = Forecast(steps, schedule, to_decode, on_cpu=not experiment.ngpu)
         loop = Loop(validator, config, schedule, self._checkpoints)
         return loop.run(steps, experiment.folder / "tensorboard", forecast.record)
 
-    def _seconds_to_decode(self, full_window: float) -> float:
+    def _seconds_to_decode(self, labeller: Labeller) -> float:
         """Each check and the average's, then base and tuned on every held-out clip."""
-        fit, tests = checking_fit(self._config), prepare.test_sets(self._experiment).values()
-        check = sum(window_seconds(u.seconds, fit, full_window) for u in self._valid)
-        held_out = len(self._valid) + sum(map(len, tests))
-        return (self._schedule.validations + 1) * check + 2 * held_out * full_window
+        fit, tests = checking_fit(self._config, labeller), prepare.test_sets(self._experiment)
+        check = sum(labeller.window(u.seconds, fit) for u in self._valid)
+        held_out = sum(
+            labeller.window(u.seconds, "full") for u in chain(self._valid, *tests.values())
+        )
+        return (self._schedule.validations + 1) * check + 2 * held_out
 
     def _conclude(self, state: RunState) -> None:
-        experiment, validator = self._experiment, self._fresh_validator()
+        experiment = self._experiment
         cache = base_transcripts(experiment, self._valid, beam_size=1)
-        if not cache.exists():
-            texts = validator.transcriber.texts(self._valid, "full", "validating the base model")
-            write_values(cache, texts)
+        if not cache.exists():  # with its own head, which training may have replaced
+            label = "validating the base model"
+            write_values(
+                cache, self._fresh_validator(None).transcriber.texts(self._valid, "full", label)
+            )
+        validator = self._fresh_validator(experiment.vocabulary)
         base = validator.judge(read_values(cache))
 
         model = validator.transcriber.model
@@ -104,7 +121,7 @@ class TrainJob:
 
     def _report(self, state: RunState, choice: Choice, base: Score) -> None:
         tuned = choice.confirmed
-        improved = tuned.error_rate < base.error_rate
+        improved = beats(tuned, base)
         summary = {
             "epochs_run": round(state.step / self._schedule.steps_per_epoch, 3),
             "steps": state.step,
@@ -120,8 +137,7 @@ class TrainJob:
         steps = ", ".join(map(str, choice.steps))
         note(
             f"Chose {'the average of steps' if len(choice.steps) > 1 else 'step'} {steps}. "
-            f"Validation {base.metric.upper()} with the full window: "
-            f"base {base.error_rate:.1f}, tuned {tuned.error_rate:.1f}."
+            f"On validation, base has {in_words(base)}, and tuned {in_words(tuned)}."
         )
         if not improved:
             note(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +23,13 @@ class Validation(NamedTuple):
     cer: float
 
     @property
+    def errors(self) -> tuple[float, float]:
+        """From 100 up, a word error rate only rewards saying nothing, so characters decide."""
+        return min(self.error_rate, 100), self.cer
+
+    @property
     def rank(self) -> tuple[float, float, int]:
-        return self.error_rate, self.cer, -self.step
+        return *self.errors, -self.step
 
 
 @dataclass
@@ -39,7 +45,8 @@ class RunState:
 
     @property
     def validations_without_gain(self) -> int:
-        errors = [(validation.error_rate, validation.cer) for validation in self.validations]
+        """A new head writes only blanks at first, and that wait is no lack of gain."""
+        errors = list(dropwhile(lambda e: e[1] == 100, (v.errors for v in self.validations)))
         return len(errors) - 1 - errors.index(min(errors)) if errors else 0
 
 

@@ -21,7 +21,7 @@ from asrtune.progress import Meter, note
 from asrtune.training.checkpoints import Checkpoints, RunState
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
-from asrtune.training.validation import Validator, as_validation, checking_fit
+from asrtune.training.validation import Validator, as_validation, checking_fit, in_words
 from asrtune.training.weights import changing_weights, set_weights
 
 _MAX_BAD_STEPS = 5  # in a row
@@ -35,10 +35,16 @@ class Updater:
         self._accelerator, self._max_grad_norm = accelerator, config.max_grad_norm
         self.peak_lr = config.lr or model.default_lr(lora=config.lora is not None)
         self._parameters = [p for p in model.parameters() if p.requires_grad]
+        fresh = set(model.fresh_parameters())
+        old = [p for p in self._parameters if p not in fresh]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in self._parameters if p.ndim > 1]},
-            {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": [p for p in old if p.ndim > 1]},
+            {"params": [p for p in old if p.ndim <= 1], "weight_decay": 0.0},
         ]
+        if new := [p for p in self._parameters if p in fresh]:
+            groups.append(
+                {"params": new, "weight_decay": 0.0, "scale": config.head_lr / self.peak_lr}
+            )
         optimizer = torch.optim.AdamW(
             groups, self.peak_lr, config.betas, config.epsilon, config.weight_decay, fused=True
         )
@@ -60,7 +66,7 @@ class Updater:
         # In fp16 the scaler skips a bad step itself, and must see it to lower its scale.
         if math.isfinite(grad_norm) or accelerator.scaler:
             for group in self._optimizer.param_groups:
-                group["lr"] = lr
+                group["lr"] = lr * group.get("scale", 1)
             self._optimizer.step()
         self._optimizer.zero_grad()
         return mean_loss, grad_norm
@@ -85,10 +91,8 @@ class Loop:
         schedule: Schedule,
         checkpoints: Checkpoints,
     ) -> None:
-        self._model, self._accelerator = (
-            validator.transcriber.model,
-            validator.transcriber.accelerator,
-        )
+        self._model = validator.transcriber.model
+        self._accelerator = validator.transcriber.accelerator
         self._validator, self._config = validator, config
         self._schedule, self._checkpoints = schedule, checkpoints
         self._updater = Updater(self._model, self._accelerator, config)
@@ -112,9 +116,8 @@ class Loop:
                 on_step(state.step - 1, seconds)
                 meter.advance()
                 state.finished = state.step == schedule.steps
-                sound = (
-                    not self._bad_steps
-                )  # else the weights are in doubt, and worth no checkpoint
+                # After a bad step the weights are in doubt, and worth no checkpoint.
+                sound = not self._bad_steps
                 due = state.finished or (sound and state.step % schedule.validate_every == 0)
                 if due:
                     self._validate(board)
@@ -172,15 +175,12 @@ class Loop:
 
     def _validate(self, board: SummaryWriter) -> None:
         state = self._state
-        result = self._validator.run(checking_fit(self._config))
+        result = self._validator.run(checking_fit(self._config, self._model.labeller))
         state.validations.append(as_validation(state.step, result))
         for metric in ("wer", "cer"):
             board.add_scalar(f"valid/{metric}", result.total.rate(metric), state.step)
         epoch = state.step / self._schedule.steps_per_epoch
-        note(
-            f"Epoch {epoch:.3g}, step {state.step}: validation {result.metric.upper()} "
-            f"{result.error_rate:.1f}"
-        )
+        note(f"Epoch {epoch:.3g}, step {state.step}: validation {in_words(result)}")
         patience = self._config.patience
         if patience and state.validations_without_gain >= patience and not state.finished:
             state.finished = True

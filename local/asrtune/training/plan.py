@@ -4,6 +4,8 @@ Padding each clip to the full window spends most of the encoder's work on silenc
 some clips get a window just longer than themselves and the others are packed into full ones.
 Short windows alone would make a model that fails in stock runtimes, which all use the full one.
 Packs teach it speech all through that window, and abridged windows teach it the padding.
+
+A model with no fixed window simply hears each clip at its own length.
 """
 
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ import numpy as np
 from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.models.family import Labeller
-from asrtune.models.window import Fit, window_seconds
+from asrtune.models.window import Fit
 from asrtune.training.schedule import Schedule
 
 _PAUSE_SECONDS = (0.1, 0.6)
@@ -27,7 +29,7 @@ _CUT_OFF_SHARE = 0.5  # of the well-filled packs that have timestamps
 
 class Example(NamedTuple):
     utterance: Utterance
-    tokens: int
+    tokens: int  # the room that its labels need
 
 
 class Placement(NamedTuple):
@@ -73,6 +75,10 @@ class Planner:
         rng = np.random.default_rng([self.config.seed, number])
         full = self.labeller.window_seconds
         clips = self._shuffled_clips(rng)
+        if not self.labeller.fixed_window:
+            buckets = self._length_buckets([WindowPlan(clip.seconds, [clip]) for clip in clips])
+            rng.shuffle(buckets)
+            return self._deal(buckets, rng)
         if self.config.windows.mode == "padded":
             return self._deal([[WindowPlan(full, [clip])] for clip in clips], rng)
 
@@ -90,9 +96,13 @@ class Planner:
         rng.shuffle(buckets)
         return self._deal(buckets + [[self._close(pack, clips, rng)] for pack in packs], rng)
 
+    @property
+    def _room(self) -> int:
+        return self.labeller.room(self.labeller.window_seconds)
+
     def _window(self, clips: list[Placement], fit: Fit) -> WindowPlan:
         full = self.labeller.window_seconds
-        seconds = window_seconds(clips[-1].end, fit, full)
+        seconds = self.labeller.window(clips[-1].end, fit)
         return WindowPlan(seconds, clips, abridged=fit == "abridged" and seconds < full)
 
     def _shuffled_clips(self, rng: np.random.Generator) -> list[Placement]:
@@ -116,7 +126,7 @@ class Planner:
                 if (
                     pack.lang == utterance.lang
                     and start + clip.seconds <= pack.limit_seconds
-                    and pack.tokens + tokens <= self.labeller.max_tokens
+                    and pack.tokens + tokens <= self._room
                 ):
                     break
             else:
@@ -135,7 +145,7 @@ class Planner:
         timestamps = rng.random() < self.config.windows.timestamp_share
         window = self._window(pack.clips, "abridged" if pack.limit_seconds < full else "full")
         window.timestamps = timestamps
-        if timestamps and pack.tokens < self.labeller.max_tokens and rng.random() < _CUT_OFF_SHARE:
+        if timestamps and pack.tokens < self._room and rng.random() < _CUT_OFF_SHARE:
             start = pack.clips[-1].end + rng.uniform(*_PAUSE_SECONDS)
             extra = clips[int(rng.integers(len(clips)))]._replace(start=start)
             if start < full < extra.end and window.seconds == full:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from asrtune.config import AugmentConfig, TrainConfig
 
-_MIN_STEPS = 60  # fewer teach little, however small the corpus
-_MAX_EPOCHS = 20
+_MIN_STEPS_PER_EPOCH = 3  # a corpus with fewer gets a shorter run, and not ever more epochs
 _AUGMENT_FROM_EPOCHS = 5  # a shorter run has little time to overfit, and only learns more slowly
 _NO_AUGMENTATION = AugmentConfig(speeds=[1.0], time_masks_per_second=0, band_masks=0)
 _MAX_STEPS_BETWEEN_VALIDATIONS = 200
@@ -23,16 +22,23 @@ class Schedule:
     augment: AugmentConfig
 
     @classmethod
-    def for_corpus(cls, config: TrainConfig, seconds: float, clips: int) -> "Schedule":
+    def for_corpus(
+        cls, config: TrainConfig, seconds: float, clips: int, min_steps: int
+    ) -> "Schedule":
         """A larger corpus gets larger batches and fewer epochs; docs/training.md has a table."""
         hours = seconds / 3600
         batch_seconds = config.batch_seconds or min(max(64 * math.sqrt(hours), 30), 960)
         per_epoch = min(max(round(seconds / batch_seconds), 1), clips)
-        epochs = max(round(3.4 * hours**-0.12), 2, math.ceil(_MIN_STEPS / per_epoch))
+        epochs = max(
+            round(3.4 * hours**-0.12),
+            2,
+            math.ceil(min_steps / max(per_epoch, _MIN_STEPS_PER_EPOCH)),
+        )
         limits = [config.epochs and config.epochs * per_epoch, config.max_steps]
-        steps = min(filter(None, limits), default=min(epochs, _MAX_EPOCHS) * per_epoch)
+        steps = min(filter(None, limits), default=epochs * per_epoch)
         often = max(_MAX_STEPS_BETWEEN_VALIDATIONS, steps // _MAX_VALIDATIONS)
-        every = config.validate_every_steps or min(per_epoch, often)
+        epochs_apart = math.ceil(steps / per_epoch / _MAX_VALIDATIONS)
+        every = config.validate_every_steps or min(epochs_apart * per_epoch, often)
         repetitive = steps >= _AUGMENT_FROM_EPOCHS * per_epoch
         augment = config.augment or (AugmentConfig() if repetitive else _NO_AUGMENTATION)
         warmup = round(config.warmup_share * steps)

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import digest
+from asrtune.models.family import Labeller
 from asrtune.models.window import Fit
-from asrtune.scoring.counts import Score, score
+from asrtune.scoring.counts import Metric, Score, score
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.weights import set_weights
 
@@ -21,9 +23,9 @@ def fixed_sample(utterances: Sequence[Utterance], size: int) -> list[Utterance]:
     return sorted(utterances, key=lambda u: digest(u.id))[:size]
 
 
-def checking_fit(config: TrainConfig) -> Fit:
+def checking_fit(config: TrainConfig, labeller: Labeller) -> Fit:
     """Checks along the way are cheap ones, except in the plainly padded control."""
-    return "abridged" if config.windows.mode == "mixed" else "full"
+    return "abridged" if labeller.fixed_window and config.windows.mode == "mixed" else "full"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,17 @@ def as_validation(step: int, result: Score) -> Validation:
     return Validation(step, result.error_rate, result.total.rate("cer"))
 
 
+def beats(first: Score, second: Score) -> bool:
+    mine, theirs = as_validation(0, first).errors, as_validation(0, second).errors
+    return mine < theirs if mine[0] == 100 else mine[0] < theirs[0]
+
+
+def in_words(result: Score) -> str:
+    """The rate that decides comes first."""
+    metrics: tuple[Metric, ...] = ("wer", "cer") if result.metric == "wer" else ("cer",)
+    return ", ".join(f"{metric.upper()} {result.total.rate(metric):.1f}" for metric in metrics)
+
+
 class Choice(NamedTuple):
     steps: list[int]  # of the checkpoints that are averaged, or of the one
     confirmed: Score  # with the full window
@@ -60,19 +73,26 @@ def choose(
     The best checkpoints and their average are ranked by the cheap check. The first that also beats
     the base model with the full window is taken, or else the one that comes nearest.
     """
-    model, fit = validator.transcriber.model, checking_fit(config)
-    candidates = [([v.step], v) for v in state.best(config.keep_best)]
-    limit = _AVERAGE_WITHIN * candidates[0][1].error_rate
-    steps = sorted(v.step for _, v in candidates if v.error_rate <= limit)
-    if len(steps) > 1:
+    model = validator.transcriber.model
+    fit = checking_fit(config, model.labeller)
+
+    @cache
+    def scored(steps: tuple[int, ...], fit: Fit) -> Score:
         set_weights(model, checkpoints.weights(steps))
-        candidates.insert(0, (steps, as_validation(steps[-1], validator.run(fit))))
+        return validator.run(fit)
+
+    candidates = [([v.step], v) for v in state.best(config.keep_best)]
+    wer, cer = (_AVERAGE_WITHIN * rate for rate in candidates[0][1].errors)
+    steps = sorted(
+        v.step for _, v in candidates if v.errors[0] <= wer and (wer < 100 or v.cer <= cer)
+    )
+    if len(steps) > 1:
+        candidates.insert(0, (steps, as_validation(steps[-1], scored(tuple(steps), fit))))
     tried = []
     for steps, _ in sorted(candidates, key=lambda candidate: candidate[1].rank):
-        set_weights(model, checkpoints.weights(steps))
-        tried.append(Choice(steps, validator.run("full")))
-        if tried[-1].confirmed.error_rate < base.error_rate:
-            return tried[-1]
-    nearest = min(tried, key=lambda choice: choice.confirmed.error_rate)
-    set_weights(model, checkpoints.weights(nearest.steps))
-    return nearest
+        tried.append(Choice(steps, scored(tuple(steps), "full")))
+        if beats(tried[-1].confirmed, base):
+            break
+    chosen = min(tried, key=lambda choice: as_validation(0, choice.confirmed).errors)
+    set_weights(model, checkpoints.weights(chosen.steps))
+    return chosen

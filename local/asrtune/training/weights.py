@@ -15,7 +15,13 @@ from asrtune.models.recogniser import Recogniser
 def make_trainable(model: Recogniser, config: TrainConfig) -> Callable[[], object]:
     """Add adapters and freeze layers. Returns the call that makes the network a stock one again."""
     torch.manual_seed(config.seed)
-    merge = add_adapters(model.network, config.lora) if config.lora else lambda: None
+    lora = config.lora
+    merge = (
+        add_adapters(model.network, lora, lora.targets or model.lora_targets())
+        if lora
+        else lambda: None
+    )
+    model.settle_trainable()
     if config.freeze_layers:
         for layer in model.lower_layers(config.freeze_layers):
             layer.requires_grad_(False)

@@ -1,12 +1,12 @@
 """Whisper, from tiny to large-v3 and turbo, multilingual and English-only."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrtune.config import Section, Share
 from asrtune.models.family import Family, Labeller
+from asrtune.models.source import read_json
 
 if TYPE_CHECKING:
     from asrtune.models.recogniser import Recogniser
@@ -24,18 +24,18 @@ class Whisper(Family):
     settings = Settings
 
     def recognises(self, folder: Path) -> bool:
-        try:
-            config = json.loads((folder / "config.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return False
-        return isinstance(config, dict) and config.get("model_type") == "whisper"
+        return read_json(folder / "config.json").get("model_type") == "whisper"
 
-    def load_labeller(self, folder: Path, model_conf: Mapping[str, Any]) -> Labeller:
+    def load_labeller(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> Labeller:
         from asrtune.models.whisper.labels import WhisperLabeller
 
         return WhisperLabeller(folder, Settings(**model_conf).lang_token)
 
-    def load_recogniser(self, folder: Path, model_conf: Mapping[str, Any]) -> "Recogniser":
+    def load_recogniser(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> "Recogniser":
         from asrtune.models.whisper.recogniser import WhisperRecogniser
 
         return WhisperRecogniser(folder, Settings(**model_conf))

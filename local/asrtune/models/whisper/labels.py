@@ -1,15 +1,15 @@
 """Whisper's token sequences. Every special id is read from the checkpoint."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from asrtune import language
 from asrtune.errors import UserError
-from asrtune.models.family import Labeller
+from asrtune.models.family import Labeller, Measure
+from asrtune.models.source import read_json
 from asrtune.models.window import Window
 from asrtune.scoring.normalise import is_unspaced
 
@@ -24,14 +24,17 @@ class Labels(NamedTuple):
 
 class WhisperLabeller(Labeller):
     def __init__(self, folder: Path, lang_token: str | None = None) -> None:
-        config, generation = _read(folder / "config.json"), _read(folder / "generation_config.json")
+        config, generation = (
+            read_json(folder / "config.json"),
+            read_json(folder / "generation_config.json"),
+        )
         if "no_timestamps_token_id" not in generation:
             raise UserError(
                 f"{folder / 'generation_config.json'} does not name Whisper's special tokens. "
                 "Copy that file from the openai/whisper model of the same size."
             )
         self.window_seconds = round(config["max_source_positions"] * FRAME_SECONDS, 2)
-        self.max_tokens = config["max_target_positions"] - _FRAMING_TOKENS
+        self._max_tokens = config["max_target_positions"] - _FRAMING_TOKENS
         self.start: int = generation["decoder_start_token_id"]
         self.no_timestamps: int = generation["no_timestamps_token_id"]
         self.end: int = config["eos_token_id"]
@@ -58,7 +61,10 @@ class WhisperLabeller(Labeller):
             self._codes[lang] = language.nearest(lang, list(self._languages))
         return self._codes[lang]
 
-    def language_note(self, lang: str) -> str | None:
+    def notes(self, langs: list[str]) -> list[str]:
+        return list(filter(None, map(self._language_note, langs)))
+
+    def _language_note(self, lang: str) -> str | None:
         code = self.language_code(lang)
         if language.is_same(lang, code or "en"):
             return None
@@ -89,8 +95,12 @@ class WhisperLabeller(Labeller):
         scored = [1] if self._languages else []
         return Labels(tokens, [*scored, *range(prefix_length, len(tokens))])
 
-    def count_tokens(self, text: str) -> int:
-        return len(self._encode(text, first=False))
+    def measure(self, text: str, lang: str) -> Measure:
+        count = len(self._encode(text, first=False))
+        return Measure(count, count)
+
+    def room(self, seconds: float) -> int:
+        return int(self._max_tokens)
 
     def text(self, tokens: Iterable[int]) -> str:
         return " ".join(self._tokenizer.decode([t for t in tokens if t < self.end]).split())
@@ -118,7 +128,3 @@ def _plain_text_tokenizer(folder: Path) -> Tokenizer:
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}

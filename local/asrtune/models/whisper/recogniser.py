@@ -113,7 +113,7 @@ class WhisperRecogniser(Recogniser):
         order = np.argsort(list(chain(*groups))).tolist()
         return [Transcript(self.labeller.text(found[n]), n in looped) for n in order]
 
-    def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> str:
+    def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> Transcript:
         """By Whisper's own method, which moves the window to the last timestamp it wrote."""
         features = self._features(audio[None])
         code = self.labeller.language_code(lang)
@@ -128,7 +128,10 @@ class WhisperRecogniser(Recogniser):
                 compression_ratio_threshold=_LOOP_COMPRESSION_RATIO,
                 **({"language": code, "task": "transcribe"} if code else {}),
             )
-        return self.labeller.text(tokens[0].tolist())
+        return Transcript(self.labeller.text(tokens[0].tolist()))
+
+    def lora_targets(self) -> list[str]:
+        return ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
     def lower_layers(self, count: int) -> list[nn.Module]:
         encoder = self.network.model.encoder

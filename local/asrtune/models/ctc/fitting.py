@@ -1,0 +1,95 @@
+"""Choosing the vocabulary to train with, from the training text alone."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from asrtune.errors import UserError
+from asrtune.files import remove, write_record
+from asrtune.models.ctc.settings import Settings
+from asrtune.models.ctc.targets import Style
+from asrtune.models.ctc.vocabulary import (
+    Pieces,
+    Symbols,
+    Vocabulary,
+    frames_needed,
+    own_vocabulary,
+    read_vocabulary,
+)
+from asrtune.models.family import Texts
+
+RECORD = "vocabulary.json"
+_TOLERATED_SHARE = 0.02  # of clips with a symbol that the model lacks; they are no new alphabet
+_FOREIGN_SHARE = 0.5  # of a text's characters that the model lacks, in another script
+_FITTING_SHARE, _ROOMY = 0.97, 0.85  # so many clips should need at most so much of their frames
+_PIECE_COUNTS = (128, 256, 512, 1024, 2048, 4096)
+
+
+class Fitter:
+    def __init__(self, folder: Path, settings: Settings, texts: Texts) -> None:
+        self._settings, self._own = settings, own_vocabulary(folder, settings.adapter)
+        self._given = settings.tokenizer and read_vocabulary(settings.tokenizer)
+        if settings.tokenizer and not self._given:
+            raise UserError(
+                f"model_conf.tokenizer: no vocab.json or tokenizer.json in {settings.tokenizer}."
+            )
+        if settings.vocabulary == "keep" and not self._own:
+            raise UserError("model_conf.vocabulary: this model has no head, so none to keep.")
+        self._style = Style(self._given or self._own, settings)
+        self._texts = [self._style(text, lang) for text, lang in texts]
+
+    @cached_property
+    def keeps_vocabulary(self) -> bool:
+        if self._given or not self._own or self._settings.vocabulary not in ("auto", "keep"):
+            return False
+        uncovered = sum(bool(self._own.lacks(text)) for text in self._texts)
+        return self._settings.vocabulary == "keep" or uncovered <= _TOLERATED_SHARE * len(
+            self._texts
+        )
+
+    def write(self, out: Path, frames: Sequence[int]) -> None:
+        """`frames` are those of each clip. The smallest change that gives them room is taken."""
+        for how, vocabulary in self._candidates():  # noqa: B007  the last one stands
+            encoded = list(map(vocabulary.encode, self._texts))
+            roomy = sum(
+                frames_needed(ids) <= _ROOMY * n for ids, n in zip(encoded, frames, strict=True)
+            )
+            if roomy >= _FITTING_SHARE * len(frames):
+                break
+        remove(out)
+        vocabulary.save(out)
+        counts = Counter(number for ids in encoded for number in ids)
+        write_record(
+            out / RECORD, {"how": how, "counts": [counts[n] for n in range(vocabulary.size)]}
+        )
+
+    def _candidates(self) -> Iterator[tuple[str, Vocabulary]]:
+        own, kind = self._own, self._settings.vocabulary
+        if self._given:
+            yield "given", self._given
+        elif own and self.keeps_vocabulary:
+            yield "kept", own
+        elif self._style.is_phonemic:
+            yield "phonemes", Symbols.build(self._texts, phonemic=True)
+        elif (
+            kind == "auto" and isinstance(own, Pieces) and own.is_extensible and self._is_akin(own)
+        ):
+            yield "extended", own.extended({c for text in self._texts for c in own.lacks(text)})
+        elif kind == "pieces" or (kind == "auto" and isinstance(own, Pieces)):
+            sizes = (
+                [self._settings.vocabulary_size]
+                if self._settings.vocabulary_size
+                else _PIECE_COUNTS
+            )
+            yield from (("pieces", Pieces.build(self._texts, size)) for size in sizes)
+        else:
+            yield "characters", Symbols.build(self._texts, phonemic=False)
+
+    def _is_akin(self, own: Vocabulary) -> bool:
+        """Whether the text is mostly in the model's script, so that its pieces are of use."""
+        counts = Counter(
+            character for text in self._texts for character in text if character != " "
+        )
+        lacking = sum(count for character, count in counts.items() if own.lacks(character))
+        return lacking < _FOREIGN_SHARE * counts.total()

@@ -1,0 +1,49 @@
+"""From the best token of each frame to text and word times, for audio of any length."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.models.ctc.vocabulary import Vocabulary
+from asrtune.models.recogniser import Transcript, Word
+
+# Both are whole numbers of frames in every architecture, so that chunks join without a seam.
+_CHUNK_SAMPLES = 20 * SAMPLE_RATE
+_CONTEXT_SAMPLES = 4 * SAMPLE_RATE  # heard on each side, and not kept
+
+
+class Chunk(NamedTuple):
+    """In samples."""
+
+    heard: slice
+    skipped: int  # before the part that is kept
+    kept: int | None  # None: all the rest
+
+
+def chunks(samples: int) -> Iterator[Chunk]:
+    for start in range(0, max(samples - _CONTEXT_SAMPLES, 1), _CHUNK_SAMPLES):
+        first, last = max(start - _CONTEXT_SAMPLES, 0), start + _CHUNK_SAMPLES + _CONTEXT_SAMPLES
+        yield Chunk(slice(first, last), start - first, _CHUNK_SAMPLES if last < samples else None)
+
+
+def read_path(path: Sequence[int], vocabulary: Vocabulary, frame_seconds: float) -> Transcript:
+    words: list[list[tuple[int, int, int]]] = [[]]  # each token, its first frame and its end
+    ids, frame = [], 0
+    for token, run in groupby(path):
+        start, frame = frame, frame + len(list(run))
+        if surface := vocabulary.surface(token):
+            ids.append(token)
+            if surface.startswith(" "):
+                words.append([])
+            if surface.strip():
+                words[-1].append((token, start, frame))
+    timed = (
+        Word(
+            vocabulary.text([token for token, _, _ in word]),
+            word[0][1] * frame_seconds,
+            word[-1][2] * frame_seconds,
+        )
+        for word in filter(None, words)
+    )
+    return Transcript(vocabulary.text(ids), words=tuple(timed))

@@ -1,0 +1,230 @@
+"""The outputs of a CTC head, in the two forms that stock tokenizers store them."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from asrtune.errors import UserError
+from asrtune.files import write_text
+from asrtune.language import three_letter_codes
+from asrtune.models.source import read_json
+
+_BLANK, _UNKNOWN, _DELIMITER, _WORD_START = "[PAD]", "[UNK]", "|", "\u2581"
+_SPECIAL = re.compile(r"<(?!0x)[^<>]+>|\[[A-Z]+\]")
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+_PHONEME_TOKENIZER = "Wav2Vec2PhonemeCTCTokenizer"
+
+
+class Vocabulary(ABC):
+    spells_bytes = False  # whether it can write what it has no token for
+    is_phonemic = False
+
+    def __init__(self, ids: dict[str, int], config: dict[str, Any]) -> None:
+        """`config` is that of the stock tokenizer."""
+        self.ids, self._config = ids, config
+        self._tokens = {number: token for token, number in ids.items()}
+        self.size = max(ids.values()) + 1
+        if (blank := self._named("pad_token", "<pad>")) not in ids:
+            raise UserError(f"The tokenizer has no {blank}, which a CTC model needs as its blank.")
+        self.blank = ids[blank]
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """Leaves out what it cannot write."""
+
+    @abstractmethod
+    def lacks(self, text: str) -> set[str]:
+        """The symbols of `text` that have no token."""
+
+    @abstractmethod
+    def text(self, ids: Sequence[int]) -> str:
+        """For ids whose repeats are already collapsed."""
+
+    @abstractmethod
+    def spell(self, fragment: str) -> list[int]:
+        """Like `encode`, for a part of a word. A leading space marks the start of one."""
+
+    @abstractmethod
+    def _spelling(self, token: str) -> str: ...
+
+    @abstractmethod
+    def _files(self) -> dict[str, Any]: ...
+
+    def surface(self, number: int) -> str:
+        """What an output writes, with a space before a new word. Special ones write nothing."""
+        token = self._tokens.get(number, _BLANK)
+        return "" if number == self.blank or _SPECIAL.fullmatch(token) else self._spelling(token)
+
+    def characters(self) -> set[str]:
+        return {token for token in self.ids if len(token) == 1}
+
+    def save(self, folder: Path) -> None:
+        for name, content in (self._files() | {"tokenizer_config.json": self._config}).items():
+            write_text(folder / name, json.dumps(content, ensure_ascii=False, indent=1))
+
+    def _named(self, key: str, default: str) -> str:
+        token = self._config.get(key) or default
+        return str(token["content"] if isinstance(token, dict) else token)
+
+
+class Symbols(Vocabulary):
+    """vocab.json: characters with a word delimiter, or phonemes with spaces between them."""
+
+    def __init__(self, ids: dict[str, int], config: dict[str, Any]) -> None:
+        super().__init__(ids, {"tokenizer_class": "Wav2Vec2CTCTokenizer"} | config)
+        self.is_phonemic = config.get("tokenizer_class") == _PHONEME_TOKENIZER
+        self._delimiter = self._named("word_delimiter_token", _DELIMITER)
+        self._lookup = {t: n for t, n in ids.items() if self.surface(n).strip()}
+        if not self.is_phonemic:  # a vocabulary of capitals writes lower-case targets in them
+            capitals = {t.lower(): n for t, n in self._lookup.items() if t.lower().upper() == t}
+            self._lookup = capitals | self._lookup
+            if self._delimiter in ids:
+                self._lookup[" "] = ids[self._delimiter]
+
+    @classmethod
+    def build(cls, texts: Iterable[str], phonemic: bool) -> "Symbols":
+        symbols = {symbol for text in texts for symbol in (text.split() if phonemic else text)}
+        tokens = [_BLANK, _UNKNOWN, *([] if phonemic else [_DELIMITER])]
+        tokens += sorted(symbols - {" ", *tokens})
+        config = {"pad_token": _BLANK, "unk_token": _UNKNOWN, "bos_token": None, "eos_token": None}
+        phonemes = {"tokenizer_class": _PHONEME_TOKENIZER, "do_phonemize": False}
+        return cls({t: n for n, t in enumerate(tokens)}, config | phonemes if phonemic else config)
+
+    def encode(self, text: str) -> list[int]:
+        return [self._lookup[symbol] for symbol in self._split(text) if symbol in self._lookup]
+
+    def lacks(self, text: str) -> set[str]:
+        return set(self._split(text)) - self._lookup.keys()
+
+    def text(self, ids: Sequence[int]) -> str:
+        text = " ".join("".join(map(self.surface, ids)).split())
+        return text.lower() if self._config.get("do_lower_case") else text
+
+    def spell(self, fragment: str) -> list[int]:
+        return self.encode(fragment.strip() or fragment)
+
+    def _split(self, text: str) -> Sequence[str]:
+        return text.split() if self.is_phonemic else text
+
+    def _spelling(self, token: str) -> str:
+        if token == self._delimiter:
+            return " "
+        return f" {token}" if self.is_phonemic else token
+
+    def _files(self) -> dict[str, Any]:
+        return {"vocab.json": self.ids}
+
+
+class Pieces(Vocabulary):
+    """tokenizer.json: word pieces as sentencepiece writes them."""
+
+    def __init__(self, stored: dict[str, Any], config: dict[str, Any]) -> None:
+        added = {token["content"]: token["id"] for token in stored["added_tokens"]}
+        # Without its added tokens, so that `<unk>` in a transcript is text.
+        self._tokenizer = Tokenizer.from_str(json.dumps(stored | {"added_tokens": []}))
+        super().__init__(self._tokenizer.get_vocab() | added, config)
+        self._stored, self._unknown = stored, self.ids.get(self._named("unk_token", "<unk>"))
+        self.spells_bytes = bool(stored["model"].get("byte_fallback"))
+        self.is_extensible = (
+            stored["model"]["type"] == "BPE" and max(added.values()) < self.size - 1
+        )
+
+    @classmethod
+    def build(cls, texts: Iterable[str], size: int) -> "Pieces":
+        """Every character has a token, however small `size` is."""
+        tokenizer = Tokenizer(models.BPE(unk_token=_UNKNOWN))
+        tokenizer.pre_tokenizer, tokenizer.decoder = (
+            pre_tokenizers.Metaspace(),
+            decoders.Metaspace(),
+        )
+        trainer = trainers.BpeTrainer(
+            vocab_size=size, special_tokens=[_BLANK, _UNKNOWN], min_frequency=2, show_progress=False
+        )
+        tokenizer.train_from_iterator(texts, trainer)
+        # It is the stock class that collapses repeats for a tokenizer.json.
+        config = {
+            "tokenizer_class": "ParakeetTokenizer",
+            "pad_token": _BLANK,
+            "unk_token": _UNKNOWN,
+        }
+        return cls(json.loads(tokenizer.to_str()), config)
+
+    def extended(self, characters: Iterable[str]) -> "Pieces":
+        more = {character: n for n, character in enumerate(sorted(characters), self.size)}
+        model = self._stored["model"] | {"vocab": self._stored["model"]["vocab"] | more}
+        return Pieces(self._stored | {"model": model}, self._config)
+
+    def encode(self, text: str) -> list[int]:
+        ids = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return [n for n in ids if n != self._unknown]
+
+    def lacks(self, text: str) -> set[str]:
+        normaliser = self._tokenizer.normalizer
+        return {
+            c
+            for c in set(normaliser.normalize_str(text) if normaliser else text)
+            if c not in self.ids
+        } - {" "}
+
+    def text(self, ids: Sequence[int]) -> str:
+        return " ".join(self._tokenizer.decode([n for n in ids if self.surface(n)]).split())
+
+    def spell(self, fragment: str) -> list[int]:
+        tokens = self._tokenizer.model.tokenize(fragment.replace(" ", _WORD_START))
+        if any(_BYTE.fullmatch(token.value) for token in tokens):
+            return []
+        return [token.id for token in tokens if token.id != self._unknown]
+
+    def _spelling(self, token: str) -> str:
+        return token.replace(_WORD_START, " ")
+
+    def _files(self) -> dict[str, Any]:
+        return {"tokenizer.json": self._stored}
+
+
+def frames_needed(ids: Sequence[int]) -> int:
+    """A blank must stand between two equal tokens."""
+    return len(ids) + sum(a == b for a, b in pairwise(ids))
+
+
+def read_vocabulary(folder: Path, adapter: str | None = None) -> Vocabulary | None:
+    config = read_json(folder / "special_tokens_map.json") | read_json(
+        folder / "tokenizer_config.json"
+    )
+    for key in ("added_tokens_decoder", "processor_class", "auto_map"):
+        config.pop(key, None)
+    if stored := read_json(folder / "tokenizer.json"):
+        return Pieces(stored, config)
+    ids, default = read_json(folder / "vocab.json"), config.pop("target_lang", None)
+    if _is_nested(ids):
+        if (adapter or default) not in ids:
+            raise UserError(
+                f"model_conf.adapter: {folder / 'vocab.json'} has no {adapter or default}."
+            )
+        ids = ids[adapter or default]
+    return Symbols(ids, config) if ids else None
+
+
+def own_vocabulary(folder: Path, adapter: str | None) -> Vocabulary | None:
+    """That of a checkpoint's head. Some with no head come with a tokenizer all the same."""
+    has_head = "ForCTC" in str(read_json(folder / "config.json").get("architectures"))
+    return read_vocabulary(folder, adapter) if has_head else None
+
+
+def adapter_for(folder: Path, lang: str) -> str | None:
+    """MMS has a vocabulary and an adapter for each language: `swe`, `srp-script_latin`."""
+    languages = read_json(folder / "vocab.json")
+    if not _is_nested(languages):
+        return None
+    codes = three_letter_codes(lang)
+    return min((name for name in languages if name.partition("-")[0] in codes), default=None)
+
+
+def _is_nested(ids: dict[str, Any]) -> bool:
+    return any(isinstance(value, dict) for value in ids.values())
