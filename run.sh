@@ -47,7 +47,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$root/local/stages.sh"
 
 open_experiment
-run_stage 1 fetch   "$train_cmd"
+((!fetches)) || run_stage 1 fetch "$train_cmd"
 run_stage 1 prepare "$train_cmd"
 run_stage 2 stats   "$train_cmd"
 run_stage 3 train   "$cuda_cmd --gpu $ngpu"

@@ -7,18 +7,23 @@ step() {
   python3 -P -m asrtune.stages "$@"
 }
 
-# Resolve the options, move to the working folder, and lock the experiment. Sets $ngpu.
+# Resolve the options, move to the working folder, and lock the experiment.
+# Sets $ngpu, and $fetches to whether a recipe makes the corpus.
 open_experiment() {
   ((stage <= stop_stage)) || die "--stage $stage is after the last stage to run, $stop_stage."
   # Stage 2 takes a moment, and a new tag or method on prepared data needs it.
   ((stage != 3)) || stage=2
 
-  local answer
+  local answer title
   answer=$(step configure "$root" ${given[@]+"${given[@]}"})
-  { read -r ngpu && read -r tag && read -r settings && IFS= read -r workdir; } <<<"$answer"
+  {
+    read -r ngpu && read -r fetches && read -r tag && read -r settings
+    IFS= read -r workdir && IFS= read -r title
+  } <<<"$answer"
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
-  step open "$settings" 9
+  python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag"
+  echo "Experiment $title, in $workdir"
 }
 
 # run_stage NUMBER NAME CMD

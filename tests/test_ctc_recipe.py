@@ -71,6 +71,7 @@ def test_the_method_is_full_only_for_a_new_vocabulary(tmp_path, small_ctc):
         method("Più", "wav2vec2") == method("Added.", "xls-r") == method("Да", "granite") == "full"
     )
     assert method("Più", "wav2vec2", "lora.rank=4") == "lora"
+    assert experiment(tmp_path / "demo", model=small_ctc("wav2vec2")).method == "full"
     with pytest.raises(UserError, match="greedily"):
         method("Più", "wav2vec2", "beam_size=5")
 

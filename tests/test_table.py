@@ -176,10 +176,12 @@ def test_bad_values_are_rejected(read):
         ("c1|Mr. One|Mister One\n", "column 2 and column 3.*--text_column"),
         ("a.wav,0,1.5,one two\na.wav,1.5,3,three\n", "may be times"),
         ("audio,seconds,size\nclips/a.wav,1,2\n", "no text column"),
+        ("audio,gender\nclips/a.wav,female\n", "no text column"),
+        ("clips/a.wav,1.5\n", "no text column"),
         ("name,age\nx,3\n", "no audio column"),
         ("audio,text\n" + "x" * 1_000_001, "line 2: over 1,000,000"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_doubt_is_named(read, content, message):
     with pytest.raises(UserError, match=message):

@@ -1,19 +1,17 @@
 """What run.sh calls.
 
-configure ROOT [name=value ...]   print GPUs, tag, SETTINGS file and working folder
-open SETTINGS FD                  lock the experiment on the shell's descriptor, and name it
+configure ROOT [name=value ...]   print what local/stages.sh reads in `open_experiment`
 begin SETTINGS STAGE              write the number of jobs to descriptor 3
 work SETTINGS STAGE JOB
 finish SETTINGS STAGE
 """
 
-import fcntl
 import os
 import sys
 from importlib import import_module
 from pathlib import Path
 
-from asrtune.errors import UserError, exit_on_user_error
+from asrtune.errors import exit_on_user_error
 from asrtune.stages.experiment import Experiment
 
 _JOB_COUNT_FD = 3
@@ -25,14 +23,11 @@ def main(action: str, path: str, *arguments: str) -> None:
 
         chosen = configure(Path(path), arguments)
         settings = chosen.write_for_jobs().relative_to(chosen.workdir)
-        print(chosen.ngpu, chosen.tag, settings, chosen.workdir, sep="\n")
+        title = chosen.tag + "".join(f" --set {text}" for text in chosen.options.set)
+        fetches = int(chosen.options.recipe is not None)
+        print(chosen.ngpu, fetches, chosen.tag, settings, chosen.workdir, title, sep="\n")
         return
     experiment = Experiment.load(Path(path))
-    if action == "open":
-        _lock(experiment, int(arguments[0]))
-        overrides = "".join(f" --set {text}" for text in experiment.options.set)
-        print(f"Experiment {experiment.tag}{overrides}, in {experiment.workdir}")
-        return
     name = arguments[0]
     stage = import_module(f"asrtune.stages.{name}")
     if action == "work":
@@ -49,16 +44,6 @@ def main(action: str, path: str, *arguments: str) -> None:
     # A corpus that fails stage 1 must not displace the options that a later run continues with.
     if name != "fetch" and not (name == "prepare" and jobs):
         experiment.remember(as_last_prepared=name in ("prepare", "stats"))
-
-
-def _lock(experiment: Experiment, descriptor: int) -> None:
-    """The lock belongs to the open file, so it lasts exactly as long as the shell that holds it."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise UserError(
-            f"Another run is using {experiment.folder}. Wait for it, or give another --tag."
-        ) from None
 
 
 if __name__ == "__main__":

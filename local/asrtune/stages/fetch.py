@@ -1,9 +1,9 @@
 """The start of stage 1 in a recipe: its local/data.sh writes a corpus."""
 
 import subprocess
-import sys
 from pathlib import Path
 
+from asrtune.errors import UserError
 from asrtune.files import digest, read_record, remove, write_record
 from asrtune.stages.experiment import Experiment
 
@@ -13,8 +13,6 @@ def corpus_folder(experiment: Experiment) -> Path:
 
 
 def begin(experiment: Experiment) -> int:
-    if experiment.options.recipe is None:
-        return 0
     stamp = _stamp(experiment)
     if stamp.exists() and read_record(stamp) == _inputs(experiment):
         return 0
@@ -26,7 +24,10 @@ def work(experiment: Experiment, job: int) -> None:
     folder = corpus_folder(experiment)
     folder.mkdir(parents=True, exist_ok=True)
     command = ["bash", "local/data.sh", str(folder), experiment.lang]
-    sys.exit(subprocess.run(command, cwd=experiment.options.recipe, check=False).returncode)
+    # To standard error, since a caller may be reading the other stream.
+    result = subprocess.run(command, cwd=experiment.options.recipe, stdout=2, check=False)
+    if result.returncode:
+        raise UserError(f"{experiment.options.recipe}/local/data.sh exited {result.returncode}.")
 
 
 def finish(experiment: Experiment) -> None:

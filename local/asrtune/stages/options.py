@@ -128,11 +128,12 @@ def _resolve(options: Options, root: Path, workdir: Path, method: str | None) ->
 
 
 def _training_texts(experiment: Experiment) -> Texts:
-    """Of the rows that may be trained on. A recipe's corpus may not be fetched yet."""
+    """Of the rows that may be trained on. A recipe's corpus has to be fetched for it."""
     from asrtune.stages import fetch, reading
 
-    if experiment.options.recipe and not fetch.corpus_folder(experiment).exists():
-        return []
+    if experiment.options.recipe and fetch.begin(experiment):
+        fetch.work(experiment, 1)
+        fetch.finish(experiment)
     rows = reading.read(experiment).corpus.rows
     return [(row.text, row.lang) for row in rows if row.split in ("", "train")]
 

@@ -122,7 +122,8 @@ def _by_content(
     numeric = [n for n, cells in rest.items() if all(map(_NUMBER.fullmatch, cells))]
     if "text" not in found:
         wordy = [n for n, cells in rest.items() if any(" " in cell for cell in cells)]
-        rivals = wordy or [n for n in rest if n not in numeric or len(rest) == 1]
+        # Single words under another name are more likely a label, such as a gender.
+        rivals = wordy or [n for n in rest if n not in numeric and not has_header]
         if options.text_column or not rivals:
             raise columns.missing(place, "text", options)
         if len(rivals) > 1:
