@@ -24,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path, help="a corpus, whose clips are encoded in each format")
     parser.add_argument("workdir", type=Path)
-    parser.add_argument("--clips", type=int, nargs="+", default=[500, 10_000])
+    parser.add_argument("--clips", type=int, nargs="+", default=[500, 5000])
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     args = parser.parse_args()
     workdir = args.workdir.resolve()

@@ -39,7 +39,7 @@ def test_settings_are_the_preset_then_the_file_then_each_override(tmp_path, prep
     overrides = ["seed=5", "beam_size=2", "decode.batch_seconds=60"]
     chosen = experiment(tmp_path, *overrides, method="lora", train_config=tmp_path / "t.yaml")
     assert (chosen.train.lr, chosen.train.seed, chosen.train.lora.rank) == (1e-4, 5, 4)
-    assert "fc1" in chosen.train.lora.targets
+    assert chosen.train.lora.alpha == 32
     assert (chosen.decode.beam_size, chosen.decode.batch_seconds) == (2, 60)
 
 

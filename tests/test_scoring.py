@@ -70,7 +70,7 @@ def test_rates_equal_jiwers(pairs):
 @given(sentences, sentences)
 def test_an_alignment_holds_both_texts_and_the_errors_that_were_counted(reference, hypothesis):
     result = score({"u": reference}, {"u": hypothesis}, "it")
-    columns = align(result.pairs[0])
+    columns = align(reference.split(), hypothesis.split())
     assert [said for said, _ in columns if said] == reference.split()
     assert [heard for _, heard in columns if heard] == hypothesis.split()
     found = confusions(result)

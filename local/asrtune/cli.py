@@ -1,6 +1,7 @@
 """The `asrtune` command."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -19,6 +20,7 @@ def main() -> None:
             command, environment = recipe_command(sys.argv[2:])
             os.execvpe(command[0], command, environment)
         arguments = _parser().parse_args()
+        gc.disable()  # scoring makes millions of small objects and no cycles
         import_module(f"asrtune.commands.{arguments.command}").main(arguments)
 
 

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import starmap
+from itertools import chain, repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 from asrtune.files import write_lines
 from asrtune.scoring.counts import Pair, Score
-from asrtune.scoring.normalise import split_words
+from asrtune.scoring.normalise import split_words, splitter
 
 Column = tuple[str, str]  # a word of the reference and one of the hypothesis; either may be empty
 _COMMONEST = 20
@@ -22,30 +22,30 @@ _KINDS = {"S": "substitutions", "D": "deletions", "I": "insertions"}
 _TRN_ESCAPES = {ord(sign): ord(sign) + 0xFEE0 for sign in "@(){}/;*\\"}
 
 
-def align(pair: Pair) -> list[Column]:
+def align(said: list[str], heard: list[str], matches: bool = True) -> list[Column]:
     """With the fewest edits. Where that leaves a choice, words that look alike are paired."""
-    said, heard = split_words(pair.reference), split_words(pair.hypothesis)
     columns: list[Column] = []
     i = j = 0
     for block in Levenshtein.editops(said, heard).as_matching_blocks():  # the last one is empty
-        lost, extra = said[i : block.a], heard[j : block.b]
-        if len(lost) >= len(extra):
-            columns += zip(lost, _spread(extra, lost), strict=True)
-        else:
-            columns += zip(_spread(lost, extra), extra, strict=True)
-        i, j = block.a + block.size, block.b + block.size
-        columns += zip(said[block.a : i], heard[block.b : j], strict=True)
+        a, b, size = block.a, block.b, block.size
+        if a - i > b - j:
+            columns += zip(said[i:a], _spread(heard[j:b], said[i:a]), strict=True)
+        elif b > j:
+            columns += zip(_spread(said[i:a], heard[j:b]), heard[j:b], strict=True)
+        i, j = a + size, b + size
+        if matches:
+            columns += zip(said[a:i], heard[b:j], strict=True)
     return columns
 
 
 def _spread(few: list[str], many: list[str]) -> list[str]:
     """`few` in order, each at the place of its likest among `many`, with gaps between them."""
-    if len(few) == len(many):
-        return few
+    if len(few) in (0, len(many)):
+        return few or [""] * len(many)
     places, start = [""] * len(many), 0
     for n, word in enumerate(few):
         reach = many[start : len(many) - len(few) + n + 1][:_REACH_WORDS]
-        likeness = [Levenshtein.normalized_similarity(word, other) for other in reach]
+        likeness = list(map(Levenshtein.normalized_similarity, repeat(word), reach))
         start += likeness.index(max(likeness)) + 1
         places[start - 1] = word
     return places
@@ -53,8 +53,10 @@ def _spread(few: list[str], many: list[str]) -> list[str]:
 
 def confusions(result: Score) -> dict[str, list[list[Any]]]:
     """Of each kind of error, the words and how often, the commonest first."""
-    wrong = (pair for pair in result.pairs if pair.reference != pair.hypothesis)
-    counts = Counter(column for pair in wrong for column in align(pair) if column[0] != column[1])
+    wrong = [pair for pair in result.pairs if pair.reference != pair.hypothesis]
+    split = splitter(text for pair in wrong for text in pair[1:])
+    errors = (align(split(said), split(heard), matches=False) for _, said, heard in wrong)
+    counts = Counter(chain.from_iterable(errors))
     found: dict[str, list[list[Any]]] = {mark: [] for mark in _KINDS}
     for column, count in counts.most_common():
         if len(listed := found[_mark(*column)]) < _COMMONEST:
@@ -74,7 +76,8 @@ def write_alignments(folder: Path, result: Score, speakers: Mapping[str, str]) -
 
 
 def _aligned(pair: Pair) -> str:
-    said, heard, marks = zip(("REF:", "HYP:", "    "), *starmap(_cells, align(pair)), strict=True)
+    columns = align(split_words(pair.reference), split_words(pair.hypothesis))
+    said, heard, marks = zip(("REF:", "HYP:", "    "), *starmap(_cells, columns), strict=True)
     lines = (["id: ", pair.id], said, heard, marks)
     return "".join(" ".join(line).rstrip() + "\n" for line in lines)
 

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cpdist
 
-from asrtune.scoring.normalise import is_unspaced, normalise, split_words
+from asrtune.scoring.normalise import is_unspaced, normalise, splitter
 
 Metric = Literal["wer", "cer"]
 Numbers = NDArray[np.int64]
@@ -88,22 +89,40 @@ def score(
 ) -> Score:
     """Score every reference, in one language or each in its own. No hypothesis is an empty one."""
     langs = [lang] * len(references) if isinstance(lang, str) else [lang[key] for key in references]
-    pairs, by_lang = [], defaultdict(list)
-    for (key, text), code in zip(references.items(), langs, strict=True):
-        pairs.append(Pair(key, normaliser(text, code), normaliser(hypotheses.get(key, ""), code)))
-        by_lang[code].append(pairs[-1].reference)
+    said = list(map(normaliser, references.values(), langs))
+    heard = list(map(normaliser, (hypotheses.get(key, "") for key in references), langs))
+    by_lang = defaultdict(list)
+    for code, text in zip(langs, said, strict=True):
+        by_lang[code].append(text)
     verdicts = {code: is_unspaced(texts) for code, texts in by_lang.items()}
     unspaced = [verdicts[code] for code in langs]
-    counts = np.array(list(map(_count, pairs, unspaced)), np.int64).reshape(-1, len(Counts._fields))
-    missing = [key for key in references if key not in hypotheses]
-    return Score(pairs, counts, np.array(unspaced, bool), missing)
+    columns = [*_word_counts(said, heard), *_character_counts(said, heard, unspaced)]
+    return Score(
+        pairs=list(map(Pair._make, zip(references, said, heard, strict=True))),
+        counts=np.array(columns, np.int64).T,
+        unspaced=np.array(unspaced, bool),
+        missing=[key for key in references if key not in hypotheses],
+    )
 
 
-def _count(pair: Pair, unspaced: bool) -> tuple[int, ...]:
-    _, reference, hypothesis = pair
-    words = split_words(reference)
-    edits = [edit[0] for edit in Levenshtein.editops(words, split_words(hypothesis)).as_list()]
-    if unspaced:
-        reference, hypothesis = reference.replace(" ", ""), hypothesis.replace(" ", "")
-    kinds = edits.count("replace"), edits.count("delete"), edits.count("insert")
-    return len(words), *kinds, len(reference), Levenshtein.distance(reference, hypothesis)
+def _word_counts(said: list[str], heard: list[str]) -> list[Numbers]:
+    split, rows = splitter(said + heard), []
+    for reference, hypothesis in zip(map(split, said), map(split, heard), strict=True):
+        edits = Levenshtein.editops(reference, hypothesis).as_list()
+        lost = [edit[0] for edit in edits].count("delete")
+        rows.append((len(reference), len(hypothesis), len(edits), lost))
+    words, written, errors, deletions = np.array(rows, np.int64).reshape(-1, 4).T
+    insertions = deletions + written - words
+    return [words, errors - deletions - insertions, deletions, insertions]
+
+
+def _character_counts(said: list[str], heard: list[str], unspaced: list[bool]) -> list[Any]:
+    if any(unspaced):
+        said, heard = (
+            [
+                text.replace(" ", "") if bare else text
+                for text, bare in zip(texts, unspaced, strict=True)
+            ]
+            for texts in (said, heard)
+        )
+    return [list(map(len, said)), cpdist(said, heard, scorer=Levenshtein.distance, workers=-1)]

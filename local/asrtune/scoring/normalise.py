@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 import regex
@@ -70,11 +70,14 @@ def split_words(text: str) -> list[str]:
     return _WORD.findall(text) if _MAYBE_UNSPACED.search(text) else text.split()
 
 
-def is_unspaced(texts: Iterable[str]) -> bool:
+def splitter(texts: Iterable[str]) -> Callable[[str], list[str]]:
+    """The quickest function that gives what `split_words` does for all of `texts`."""
+    return split_words if _MAYBE_UNSPACED.search("".join(texts)) else str.split
+
+
+def is_unspaced(texts: Sequence[str]) -> bool:
     """Whether most words of `texts` are in a script that does not put spaces between words."""
-    balance = 0
-    for text in texts:
-        words = split_words(text)
-        letters = filter(_UNSPACED_LETTER.match, words) if _MAYBE_UNSPACED.search(text) else ()
-        balance += 2 * len(list(letters)) - len(words)
-    return balance > 0
+    if splitter(texts) is str.split:
+        return False
+    words = (word for text in texts for word in split_words(text))
+    return sum(1 if _UNSPACED_LETTER.match(word) else -1 for word in words) > 0
