@@ -30,13 +30,14 @@ KINDS = {
     "sew": ("sew", WAVEFORM | {"conv_dim": [8] * 13}),
     "w2v-bert": ("wav2vec2-bert", {"output_hidden_size": 16}),  # likewise
     "granite": None,
+    "parakeet": None,
 }
 HEADLESS = ("xls-r", "w2v-bert")
 
 
 def make(kind, folder):
     torch.manual_seed(0)
-    source = ModelSource.resolve(GRANITE if kind == "granite" else WAV2VEC2).folder
+    source = ModelSource.resolve(GRANITE if KINDS[kind] is None else WAV2VEC2).folder
     if kind not in HEADLESS:
         for file in source.glob("*.json"):
             shutil.copyfile(file, folder / file.name)
@@ -44,6 +45,13 @@ def make(kind, folder):
         config = AutoConfig.from_pretrained(source)
         sizes = {"num_hidden_layers": 4, "num_key_value_heads": 2, "head_dim": 8}
         config.encoder_config.update(SIZES | sizes)
+    elif kind == "parakeet":
+        (folder / "processor_config.json").unlink()
+        sizes = SIZES | {"num_key_value_heads": 2, "subsampling_conv_channels": 4}
+        config = AutoConfig.for_model(
+            "parakeet_ctc", encoder_config=sizes, vocab_size=16384, pad_token_id=0
+        )
+        transformers.ParakeetFeatureExtractor().save_pretrained(folder)
     else:
         model_type, settings = KINDS[kind]
         config = AutoConfig.for_model(model_type, **SIZES, **settings, vocab_size=32)

@@ -71,10 +71,10 @@ def test_frames_are_exact_and_a_batch_gives_what_the_stock_model_gives_alone(
         path = stock(
             **processor(audio=clip, sampling_rate=16000, return_tensors="pt")
         ).logits.argmax(-1)
-        # w2v-BERT's extractor pads to an even length, and the stock model then gives that a frame.
+        # Two extractors pad even a lone clip, and the stock model then gives that a frame.
         frames = model.labeller.room(len(clip) / 16000)
-        assert 0 <= path.shape[1] - frames <= (kind in ("w2v-bert",))
-        text = processor.batch_decode(path[:, :frames], skip_special_tokens=kind == "granite")[0]
+        assert 0 <= path.shape[1] - frames <= (kind in ("w2v-bert", "parakeet"))
+        text = processor.batch_decode(path[:, :frames], skip_special_tokens=KINDS[kind] is None)[0]
         assert found.text == " ".join(text.replace("[UNK]", "").split()) != ""
 
 
@@ -91,7 +91,7 @@ def test_the_frames_needed_are_the_fewest_with_a_finite_loss(ids):
     ("kind", "lora"), [*product(KINDS, [True]), ("wav2vec2", False), ("granite", False)]
 )
 def test_a_step_reaches_every_trained_weight_however_it_is_cut(small_ctc, fitted, kind, lora):
-    model = fitted(small_ctc(kind), **({} if kind == "granite" else {"mask_time_prob": 0}))
+    model = fitted(small_ctc(kind), **({"mask_time_prob": 0} if KINDS[kind] else {}))
     make_trainable(model, TrainConfig(lora=LoraConfig() if lora else None))
     statistics = {name: value.clone() for name, value in model.named_buffers()}
     windows = [window(SENTENCES[0], n, "sì no") for n in (16_000, 15_000, 9000)]

@@ -59,6 +59,14 @@ def test_audio_or_a_transcript_without_the_other_is_listed(tmp_path, clips):
     assert reasons == ["no .txt or .lab beside it", "no audio beside it"]
 
 
+def test_a_folder_that_happens_to_be_named_train_hides_no_other(tmp_path, clips):
+    places = [
+        clip._replace(split="train station" if clip.split == "test" else "home") for clip in clips
+    ]
+    sets = tables(prepare(tmp_path, data=forms.transcripts_beside(tmp_path / "in", places)), "text")
+    assert sum(map(len, sets.values())) == len(clips)
+
+
 def test_a_corpus_may_be_the_working_folder_itself(tmp_path, clips, expected):
     forms.transcripts_beside(tmp_path, [clip._replace(split="all") for clip in clips])
     first = tables(prepare(tmp_path, data=tmp_path), "text")

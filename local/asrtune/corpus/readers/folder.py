@@ -7,6 +7,7 @@ from asrtune.corpus.readers.beside import read_beside
 from asrtune.corpus.readers.fields import split_named
 from asrtune.corpus.readers.file import is_table, read_file, table_name
 from asrtune.corpus.readers.kaldi_folder import is_kaldi_folder, read_kaldi_folder
+from asrtune.corpus.readers.lhotse import without_repeats
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.rows import Corpus
@@ -26,12 +27,14 @@ def read_folder(folder: Path, options: ReadOptions) -> Corpus:
 def select_splits(splits: dict[str, str], wanted: str) -> list[str]:
     """Which to read of parts that stand side by side. `splits` has the one each is named for.
 
-    Beside a training set, the others tend to repeat it, as Common Voice's validated.tsv does.
+    Beside a training and a held-out set, the others tend to repeat them, as Common Voice's
+    validated.tsv does. One such name alone may be chance, as in `train station`.
     """
     kind = wanted.partition("_")[0]
     if kind and (fitting := [part for part, split in splits.items() if split.startswith(kind)]):
         return fitting
-    return [part for part, split in splits.items() if split or "train" not in splits.values()]
+    named = set(splits.values()) - {""}
+    return [part for part, split in splits.items() if split or not named > {"train"}]
 
 
 class _Search:
@@ -78,22 +81,15 @@ class _Search:
     def _tables(self, folder: Path, names: list[str]) -> list[Path]:
         stems = {name.rpartition(".")[0].lower() for name in names if has_audio_suffix(name)}
         tables = []
-        for path in (
-            folder / n for n in names if not has_audio_suffix(n) and n not in _BOOKKEEPING
-        ):
+        for path in (folder / name for name in names if not has_audio_suffix(name)):
             name = table_name(path).lower()
             is_list = path.suffix.lower() == ".txt" and (name == "metadata" or split_named(name))
-            if (is_table(path) or is_list) and name not in stems and not has_audio_suffix(name):
+            belongs_to_a_clip = name in stems or has_audio_suffix(name)
+            if (is_table(path) or is_list) and not belongs_to_a_clip:
                 tables.append(path)
-        kinds = {kind for kind in ("cuts", "supervisions") for t in tables if kind in t.name}
-        # Of Lhotse's manifests, cuts hold the other two kinds, and supervisions bring the last.
-        repeats = (
-            ["supervisions", "recordings"] if "cuts" in kinds else ["recordings"] * bool(kinds)
-        )
-        tables = [t for t in tables if not any(kind in t.name for kind in repeats)]
         if "validated.tsv" in names and not _has_rows(folder / "train.tsv"):
             return [folder / "validated.tsv"]  # a small Common Voice release has no splits
-        return tables
+        return without_repeats([path for path in tables if path.name not in _BOOKKEEPING])
 
     def _read_tables(self, tables: list[Path], split: str) -> bool:
         found = False

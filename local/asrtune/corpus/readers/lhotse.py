@@ -1,5 +1,6 @@
 """Lhotse's manifests: cuts, or supervisions with their recordings."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -15,6 +16,8 @@ from asrtune.errors import UserError
 
 Json = dict[str, Any]
 _ROUNDING_SECONDS = 0.002
+_KINDS = ("cuts", "supervisions", "recordings")
+_KIND = re.compile(rf"(?<![a-z])({'|'.join(_KINDS)})(?![a-z]).*\.json")
 
 
 def is_lhotse(item: Json) -> bool:
@@ -25,6 +28,13 @@ def is_lhotse(item: Json) -> bool:
         {"sources", "sampling_rate"},
     )
     return any(keys <= item.keys() for keys in kinds)
+
+
+def without_repeats(files: list[Path]) -> list[Path]:
+    """Of a folder's manifests, cuts hold the other two kinds, and supervisions bring the last."""
+    kinds = {file: match[1] for file in files if (match := _KIND.search(file.name))}
+    fullest = min(kinds.values(), key=_KINDS.index, default=None)
+    return [file for file in files if kinds.get(file, fullest) == fullest]
 
 
 def read_lhotse(path: Path, first: Json, options: ReadOptions) -> Corpus:

@@ -11,9 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 from asrtune.models.ctc.network import layers_of, output_frames
 
 _WAVEFORM = {"hubert", "unispeech", "unispeech-sat", "wav2vec2", "wavlm"}
-_MASKED_THROUGHOUT = {*_WAVEFORM, "granite_speech5_ctc", "wav2vec2-bert"}
-_MIN_FILL = 0.8  # of the longest clip in its group
 _GRANITE = "granite_speech5_ctc"
+_MASKED_THROUGHOUT = {*_WAVEFORM, _GRANITE, "wav2vec2-bert"}
+_MIN_FILL = 0.8  # of the longest clip in its group
 
 
 class Group(NamedTuple):
@@ -49,7 +49,7 @@ def make_group(network: Any, clips: Sequence[tuple[Tensor, int]]) -> Group:
 
 def logits(network: Any, group: Group) -> Tensor:
     config = network.config
-    if network.training and (hasattr(config, "mask_time_length")):
+    if network.training and hasattr(config, "mask_time_length"):
         group = _long_enough_to_mask(group, config.mask_time_length)
     if config.model_type in _WAVEFORM and ignores_padding(config):
         return _waveform_logits(network, group)

@@ -58,6 +58,8 @@ def empty_network(folder: Path) -> Any:
 def load_extractor(folder: Path) -> Any:
     try:
         extractor = AutoFeatureExtractor.from_pretrained(folder, trust_remote_code=False)
+    except ImportError as error:
+        raise UserError(f"The feature extractor of {folder} needs a library: {error}") from None
     except (OSError, ValueError):
         raise UserError(f"{folder} has no feature extractor (preprocessor_config.json).") from None
     if extractor.sampling_rate != SAMPLE_RATE:

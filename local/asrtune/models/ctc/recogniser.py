@@ -32,13 +32,8 @@ from asrtune.models.window import Window
 
 _MIN_SAMPLES = SAMPLE_RATE // 8  # at least one frame in every architecture
 _FRONT_ENDS = (
-    "feature_extractor",
-    "feature_projection",
-    "pos_conv_embed",
-    "input_linear",
-    "subsampling",
-    "subsampler",
-)
+    "feature_extractor", "feature_projection", "pos_conv_embed", "input_linear", "subsampling",
+)  # fmt: skip
 _ADAPTERS = "adapter_layer"  # MMS's, for one language
 
 
@@ -96,16 +91,10 @@ class CtcRecogniser(Recogniser):
         for group, targets, lengths in inputs:
             scores = logits(self.network, group).float().log_softmax(-1).transpose(0, 1)
             # No zero_infinity: stage 2 leaves out what cannot be aligned, so none may be hidden.
-            losses = ctc_loss(
-                scores,
-                targets,
-                torch.tensor(group.frames),
-                torch.tensor(lengths),
-                blank,
-                reduction="none",
-            )
+            frames, counts = torch.tensor(group.frames), torch.tensor(lengths)
+            losses = ctc_loss(scores, targets, frames, counts, blank, reduction="none")
             if self._settings.loss == "mean":
-                losses = losses / torch.tensor(lengths, device=losses.device).clamp(min=1)
+                losses = losses / counts.to(losses.device).clamp(min=1)
             total.append(losses.sum())
         return torch.stack(total).sum()
 
@@ -122,16 +111,14 @@ class CtcRecogniser(Recogniser):
             return Transcript("")
         path, frame_samples = [], round(self._frame_seconds * SAMPLE_RATE)
         for heard, skipped, kept in chunks(len(audio)):
-            path += self._paths([audio[heard]])[0][skipped // frame_samples :][
-                : kept and kept // frame_samples
-            ]
+            first, count = skipped // frame_samples, kept and kept // frame_samples
+            path += self._paths([audio[heard]])[0][first:][:count]
         return read_path(path, vocabulary, self._frame_seconds)
 
     def lora_targets(self) -> list[str]:
         """WavLM's attention reads its projections' weights directly, and would pass adapters by."""
-        skipped = (
-            (_ADAPTERS, "attention.") if self.network.config.model_type == "wavlm" else (_ADAPTERS,)
-        )
+        is_wavlm = self.network.config.model_type == "wavlm"
+        skipped = [_ADAPTERS, "attention."] if is_wavlm else [_ADAPTERS]
         layer = stock.layers_of(self.network)[-1]
         linear = (name for name, module in layer.named_modules() if isinstance(module, nn.Linear))
         return [name for name in linear if not any(part in name for part in skipped)]
@@ -186,13 +173,9 @@ class CtcRecogniser(Recogniser):
         paths: dict[int, list[int]] = {}
         for members in groups:
             group = make_group(self.network, [self._features(clips[n]) for n in members])
-            best = (
-                logits(self.network, send_to_device(group, self.network.device)).argmax(-1).tolist()
-            )
-            paths |= {
-                n: path[:frames]
-                for n, path, frames in zip(members, best, group.frames, strict=True)
-            }
+            best = logits(self.network, send_to_device(group, self.network.device)).argmax(-1)
+            for n, path, frames in zip(members, best.tolist(), group.frames, strict=True):
+                paths[n] = path[:frames]
         return [paths[n] for n in range(len(clips))]
 
     def _features(self, audio: Wave) -> tuple[Tensor, int]:
@@ -206,10 +189,9 @@ class CtcRecogniser(Recogniser):
             features[round(start * per_second) : round(end * per_second)] = 0
         if features.ndim == 2:
             bins = getattr(self._extractor, "num_mel_bins", features.shape[1])
+            spectra = features.view(len(features), -1, bins)
             for low, high in window.masks.bands:
-                features.view(len(features), -1, bins)[
-                    ..., round(low * bins) : round(high * bins)
-                ] = 0
+                spectra[..., round(low * bins) : round(high * bins)] = 0
         return features, length
 
     def _adapters(self) -> list[nn.Module]:
