@@ -59,6 +59,13 @@ def test_audio_or_a_transcript_without_the_other_is_listed(tmp_path, clips):
     assert reasons == ["no .txt or .lab beside it", "no audio beside it"]
 
 
+def test_a_file_name_in_another_encoding(tmp_path, clips, expected):
+    folder = forms.transcripts_beside(tmp_path / "in", clips)
+    for file in list(folder.rglob(f"{clips[0].id}.*")):
+        file.rename(file.with_stem(f"{clips[0].id}\udce9"))
+    assert tables(prepare(tmp_path, data=folder), "utt2digest") == tables(expected, "utt2digest")
+
+
 def test_a_folder_that_happens_to_be_named_train_hides_no_other(tmp_path, clips):
     places = [
         clip._replace(split="train station" if clip.split == "test" else "home") for clip in clips

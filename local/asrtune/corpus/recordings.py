@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -24,7 +25,8 @@ class Player:
     """Fastest when recordings come in sorted order."""
 
     def blocks(self, recording: Recording) -> Iterator[Pcm]:
-        if recording.kind == "file":
+        # A name from an archive in another encoding is no text, which is all that PyAV takes.
+        if recording.kind == "file" and recording.path.isprintable():
             yield from decode(recording.path, recording.channel)
             return
         with tempfile.NamedTemporaryFile(buffering=0) as file:
@@ -34,8 +36,10 @@ class Player:
     def _copy(self, recording: Recording, file: IO[bytes]) -> None:
         if recording.kind == "command":
             _run(recording.detail, recording.path, file)
-            return
-        if recording.kind == "ark":
+        elif recording.kind == "file":
+            with open(recording.path, "rb") as original:
+                shutil.copyfileobj(original, file)
+        elif recording.kind == "ark":
             rate, samples = read_ark(recording.path, recording.offset)
             soundfile.write(file, samples, rate, format="wav")
         else:
