@@ -30,7 +30,7 @@ def main() -> None:
 
 def _alphabet(workdir: Path, minutes: float) -> None:
     """Seconds in training steps until validation CER is at the target, with a new vocabulary."""
-    ours = _asrtune(workdir, "--set", "validate_every_steps=7")
+    ours = _asrtune(workdir, "--set", "batch_seconds=16", "--set", "validate_every_steps=14")
     checks = [
         (ours["step_seconds"] * v["step"] / ours["steps"], v["cer"]) for v in ours["validations"]
     ]
