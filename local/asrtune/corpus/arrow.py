@@ -82,11 +82,11 @@ class Cursor:
         if not cell.is_valid:
             raise BadRow("audio is empty")
         if pa.types.is_struct(cell.type):
-            return wav_bytes(cell["array"].as_py(), cell["sampling_rate"].as_py())
+            return as_file(cell["array"].as_py(), cell["sampling_rate"].as_py())
         return bytes(cell.as_py())
 
 
-def wav_bytes(array: ArrayLike, rate: int) -> bytes:
+def as_file(array: ArrayLike, rate: int) -> bytes:
     """Floats between -1 and 1, or 16-bit integers. The shorter of two axes holds the channels."""
     samples = np.asarray(array)
     if samples.ndim not in (1, 2) or samples.dtype.kind not in "fi" or not rate or rate < 0:
@@ -98,6 +98,7 @@ def wav_bytes(array: ArrayLike, rate: int) -> bytes:
     samples = samples.astype(np.float32 if is_float else np.int16)
     if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T
-    wav = io.BytesIO()
-    soundfile.write(wav, samples, rate, format="wav", subtype="float" if is_float else "pcm_16")
-    return wav.getvalue()
+    file = io.BytesIO()
+    # Not WAV, whose header for floats holds the time, so that equal samples would differ.
+    soundfile.write(file, samples, rate, format="au", subtype="float" if is_float else "pcm_16")
+    return file.getvalue()

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from asrtune.corpus.arrow import wav_bytes
+from asrtune.corpus.arrow import as_file
 from asrtune.corpus.readers import columns
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder
@@ -91,13 +91,13 @@ class Dataset:
         if value is None or isinstance(value, str | os.PathLike):
             return {"bytes": None, "path": value and os.path.abspath(value)}
         if isinstance(value, tuple):  # kaldiio puts the rate first, and the others last
-            value = wav_bytes(*(value[::-1] if isinstance(value[0], int) else value))
+            value = as_file(*(value[::-1] if isinstance(value[0], int) else value))
         elif not isinstance(value, bytes):
             if not self.sample_rate:
                 raise BadRow(
                     "bare samples need Dataset(..., sample_rate=16000), or their real rate"
                 )
-            value = wav_bytes(value, self.sample_rate)
+            value = as_file(value, self.sample_rate)
         return {"bytes": value, "path": None}
 
 
