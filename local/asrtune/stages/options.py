@@ -122,9 +122,9 @@ def _resolve(options: Options, root: Path, workdir: Path, method: str | None) ->
         return settings(method)
     draft = settings(None)
     if draft.train.lora:  # the user has set it up, and so means it
-        return settings("lora")
+        return settings("lora", draft.source)
     conf, texts = draft.train.model_conf, partial(_training_texts, draft)
-    return settings(draft.family.default_method(draft.source.folder, conf, texts))
+    return settings(draft.family.default_method(draft.source.folder, conf, texts), draft.source)
 
 
 def _training_texts(experiment: Experiment) -> Texts:
@@ -138,7 +138,13 @@ def _training_texts(experiment: Experiment) -> Texts:
     return [(row.text, row.lang) for row in rows if row.split in ("", "train")]
 
 
-def _experiment(options: Options, root: Path, workdir: Path, method: str | None) -> Experiment:
+def _experiment(
+    options: Options,
+    root: Path,
+    workdir: Path,
+    method: str | None,
+    resolved: ModelSource | None = None,
+) -> Experiment:
     """With no method it is a draft, good for reading the corpus that decides the method."""
     assert options.lang
     model = Path(options.model)
@@ -149,7 +155,7 @@ def _experiment(options: Options, root: Path, workdir: Path, method: str | None)
         raise UserError(f"--model is in exp/{tag}, which this run rewrites. Give another --tag.")
 
     earlier = next(filter(None, (Experiment.named(workdir, tag) for tag in tags)), None)
-    source = ModelSource.resolve(options.model, earlier.source if earlier else None)
+    source = ModelSource.resolve(options.model, earlier.source if earlier else resolved)
     train, decode = _settings(options, root, source, method)
     return Experiment(
         options=options,
