@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 NOTE = "note: "
 PROGRESS = "progress: "
@@ -33,6 +34,11 @@ class Meter:
 def some_of(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return separator.join(names[:limit]) + more
+
+
+def count_kinds(reasons: Iterable[str]) -> dict[str, int]:
+    """For reasons of the form `kind: particulars`, the commonest kind first."""
+    return dict(Counter(reason.partition(": ")[0] for reason in reasons).most_common())
 
 
 def as_table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,6 +1,5 @@
 """Stage 1: the user's corpus becomes Kaldi folders in data/, with its audio in dump/."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,11 @@ from asrtune.corpus.assemble import Assembly, stop_if_many_unusable
 from asrtune.corpus.datadir import Utterance, write_datadir
 from asrtune.corpus.kaldi import read_optional, read_values, write_values
 from asrtune.corpus.overlap import counted, shared_with_training
-from asrtune.corpus.rows import Rejection, is_test, write_rejections
+from asrtune.corpus.rows import is_test, write_rejections
 from asrtune.corpus.store import AudioStore
 from asrtune.errors import UserError
 from asrtune.files import read_record, remove, write_record
-from asrtune.progress import spell_duration
+from asrtune.progress import count_kinds, spell_duration
 from asrtune.scoring.report import describe_overlap
 from asrtune.stages.experiment import Experiment, moved
 from asrtune.stages.ledger import set_aside
@@ -52,8 +51,8 @@ def finish(experiment: Experiment) -> None:
     for name, (clips, seconds) in sets.items():
         print(f"  {name}: {clips} clips, {spell_duration(seconds)}")
     where = f", listed in {experiment.data / _REJECTED}" if rejections else ""
-    print(f"  rejected: {rejections.total()} rows{where}")
-    for reason, count in rejections.most_common(_REASONS_SHOWN):
+    print(f"  rejected: {sum(rejections.values())} rows{where}")
+    for reason, count in list(rejections.items())[:_REASONS_SHOWN]:
         print(f"    {count}: {reason}")
     for name, shared in shared_with_training(experiment.data, require(experiment)).items():
         for line in describe_overlap(name, sets[name][0], counted(shared)):
@@ -73,7 +72,7 @@ def test_sets(experiment: Experiment) -> dict[str, list[Utterance]]:
     return {name: experiment.utterances(name) for name in require(experiment)}
 
 
-def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], Counter[str]]:
+def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[str, int]]:
     """data/ is touched only here, once nothing can be wrong with the corpus any more."""
     reading, store, old = read(experiment), _store(experiment), _record(experiment)
     if reading.digest != read_record(_plans(experiment) / "corpus.json")["corpus"]:
@@ -105,12 +104,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], Counte
     write_rejections(experiment.data / _REJECTED, rejections)
     done = {"corpus": reading.digest, "options": _options(experiment)}
     write_record(experiment.data / _RECORD, record | done)
-    return sets, Counter(map(_kind_of, rejections))
-
-
-def _kind_of(rejection: Rejection) -> str:
-    """Its reason, without the particulars that follow a colon."""
-    return rejection.reason.partition(": ")[0]
+    return sets, count_kinds(rejection.reason for rejection in rejections)
 
 
 def _earlier_splits(experiment: Experiment, old: dict[str, Any]) -> dict[int, str]:

@@ -1,7 +1,5 @@
 """Stage 2: shapes, what this model cannot be trained on, and an account of the corpus."""
 
-from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.errors import UserError
 from asrtune.files import read_record, write_lines, write_record
 from asrtune.models.family import Labeller, Measure
+from asrtune.progress import count_kinds
 from asrtune.scoring.normalisers import require_english
 from asrtune.stages import prepare
 from asrtune.stages.account import account
@@ -67,7 +66,11 @@ def work(experiment: Experiment, job: int) -> None:
             about |= {"unseen_characters": unseen, "shared_with_training": counted(shared[split])}
     write_values(folder / "suspects", suspects)
     notes = labeller.notes(list(stats["sets"]["train"]["languages"]))
-    stats |= {"suspects": _kinds(suspects), "notes": notes, "min_steps": labeller.min_steps}
+    stats |= {
+        "suspects": count_kinds(suspects.values()),
+        "notes": notes,
+        "min_steps": labeller.min_steps,
+    }
     write_record(folder / "stats.json", stats)
 
 
@@ -98,7 +101,7 @@ def _trainable(
             f"{folder / 'left_out'} has each reason. Long recordings need start and end columns."
         )
     kept = {"clips": len(clips) - len(left_out), "seconds": seconds, "tokens": total}
-    return kept | {"left_out": len(left_out), "left_out_reasons": _kinds(left_out)}
+    return kept | {"left_out": len(left_out), "left_out_reasons": count_kinds(left_out.values())}
 
 
 def _write_account(experiment: Experiment) -> list[str]:
@@ -118,10 +121,6 @@ def _write_account(experiment: Experiment) -> list[str]:
     lines = list(account(stats, folder))
     write_lines(folder / "account.txt", lines)
     return lines
-
-
-def _kinds(reasons: Mapping[str, str]) -> dict[str, int]:
-    return dict(Counter(reason.partition(": ")[0] for reason in reasons.values()).most_common())
 
 
 def _splits(experiment: Experiment) -> list[str]:
