@@ -20,6 +20,7 @@ lang=            # ISO 639-1 or 639-3 code; write --data de=PATH for a corpus in
 encoding=        # of the tables, if not UTF-8 or UTF-16
 audio_column=    # name or number of the column of audio, where there is a doubt
 text_column=     # likewise for the transcripts
+text_ctc_column= # likewise for the text of OWSM's CTC branch, if it has its own
 split_seed=      # draws another split; default 0
 max_train_clips= # for a trial run, train on a sample of this size
 max_eval_clips=  # likewise for the validation set and each test set

@@ -10,6 +10,23 @@ extra=${1-}
 
 . "$root/local/die.sh"
 
+pip_install() {
+  "$venv/bin/python3" -m pip install --disable-pip-version-check --constraint constraints.txt "$@"
+}
+
+install_extra() {
+  if [[ $extra != owsm ]]; then
+    pip_install --editable ".${extra:+[$extra]}"
+    return
+  fi
+  # ESPnet 202511 asks for a setuptools that torch refuses, and runs well with a newer one.
+  # So it is installed on its own, and then all else that it asks for.
+  pip_install --no-deps espnet &&
+    "$venv/bin/python3" -c 'import importlib.metadata as m; print(*m.requires("espnet"), sep="\n")' |
+    grep -v -e '^setuptools' -e 'extra ==' |
+    pip_install --editable . --requirement /dev/stdin setuptools six
+}
+
 active=${VIRTUAL_ENV:-${CONDA_PREFIX-}}
 if [[ -n $active && ! $active -ef $venv && -x $active/bin/asrtune ]]; then
   echo "$active/bin"
@@ -32,11 +49,13 @@ if [[ ! -x $venv/bin/python3 || ! -f $stamp || $(<"$stamp") != "$wanted" ]]; the
     "$python" -m venv --clear "$venv" >&2 ||
       die "$python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv."
   fi
-  echo "Installing into $venv. The first time, this takes a few minutes and about 6 GB." >&2
+  what="The first time, this takes a few minutes and about 6 GB."
+  [[ $extra != owsm || ! -f $venv/.installed-base ]] ||
+    what="OWSM needs ESPnet, which takes a few minutes."
+  echo "Installing into $venv. $what" >&2
   [[ -z $active || $active -ef $venv ]] ||
     echo "To use your active environment instead, stop this and run: pip install -e ." >&2
-  (cd "$root" && "$venv/bin/python3" -m pip install --disable-pip-version-check \
-    --constraint constraints.txt --editable ".${extra:+[$extra]}") >"$venv/install.log" 2>&1 || {
+  (cd "$root" && install_extra) >"$venv/install.log" 2>&1 || {
     tail -n 15 "$venv/install.log" >&2
     die "the install failed; $venv/install.log has all of it. Mend the cause and run again."
   }

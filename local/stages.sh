@@ -7,19 +7,20 @@ step() {
   python3 -P -m asrtune.stages "$@"
 }
 
-# Resolve the options, move to the working folder, and lock the experiment.
+# Resolve the options, install what the model needs, move to the working folder, and lock the experiment.
 # Sets $ngpu, and $fetches to whether a recipe makes the corpus.
 open_experiment() {
   ((stage <= stop_stage)) || die "--stage $stage is after the last stage to run, $stop_stage."
   # Stage 2 takes a moment, and a new tag or method on prepared data needs it.
   ((stage != 3)) || stage=2
 
-  local answer title
+  local answer extra title
   answer=$(step configure "$root" ${given[@]+"${given[@]}"})
   {
-    read -r ngpu && read -r fetches && read -r tag && read -r settings
+    read -r extra && read -r ngpu && read -r fetches && read -r tag && read -r settings
     IFS= read -r workdir && IFS= read -r title
   } <<<"$answer"
+  [[ $extra == none ]] || "$root/local/setup.sh" "$extra" >/dev/null
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
   python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag"

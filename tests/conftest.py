@@ -9,9 +9,10 @@ from hypothesis import settings
 from transformers import GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
 import ctc_models
+import owsm_adapt
 from asrtune.models.source import ModelSource
 from forms import Clip, clean
-from helpers import DEMO, SENTENCES, TINY, prepare, speech, write_corpus
+from helpers import DEMO, SENTENCES, TINY, experiment, prepare, run_stages, speech, write_corpus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -60,6 +61,29 @@ def mini(miniature):
 def small_ctc(tmp_path_factory):
     """Makes each of ctc_models.KINDS once."""
     return cache(lambda kind: ctc_models.make(kind, tmp_path_factory.mktemp(kind)))
+
+
+@pytest.fixture(scope="session")
+def owsm_clips():
+    return owsm_adapt.demo_clips()
+
+
+@pytest.fixture(scope="session")
+def small_owsm(tmp_path_factory, owsm_clips):
+    """Makes each of owsm_models.KINDS once, with random weights."""
+    return cache(lambda kind: owsm_adapt.untrained(kind, tmp_path_factory.mktemp(kind), owsm_clips))
+
+
+@pytest.fixture(scope="session")
+def memorised_owsm(tmp_path_factory, small_owsm, owsm_clips):
+    """Stands in for a pretrained v3.1: it knows `owsm_clips` by heart."""
+    folder = tmp_path_factory.mktemp("memorised")
+    table = owsm_adapt.write_copies(folder / "plain", owsm_clips, owsm_adapt.AS_RECORDED)
+    settings = ["epochs=70", "validate_every_steps=10000", "windows.timestamp_share=0.6"]
+    options = {"data": table, "lang": "it", "model": small_owsm("v3.1"), "method": "full"}
+    chosen = experiment(folder, *owsm_adapt.SETTINGS, *settings, max_eval_clips=2, **options)
+    run_stages(chosen, "prepare", "stats", "train")
+    return chosen.folder / "model"
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from asrtune.config import AugmentConfig
+from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import decode, to_wave
 from asrtune.corpus.kaldi import read_values
 from asrtune.stages.options import configure
@@ -22,6 +22,7 @@ from asrtune.training.schedule import Schedule
 ROOT = Path(__file__).resolve().parents[1]
 CORPUS = ROOT / "egs/demo/corpus"
 TINY = "openai/whisper-tiny"
+GREEDY = DecodeConfig()
 STAGES = ("prepare", "stats", "train", "decode", "score")
 
 with open(CORPUS / "metadata.csv", encoding="utf-8", newline="") as _file:

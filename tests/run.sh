@@ -4,6 +4,7 @@
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
+local/setup.sh owsm >/dev/null
 ASRTUNE_EXTRAS=dev . ./path.sh
 
 python3 -m ruff check .

@@ -15,14 +15,14 @@ from asrtune.errors import UserError
 from asrtune.models.ctc import Ctc
 from asrtune.models.ctc.forward import logits, make_group
 from asrtune.models.ctc.head import nearest
-from asrtune.models.ctc.paths import chunks
-from asrtune.models.ctc.vocabulary import frames_needed, read_vocabulary
+from asrtune.models.ctc.vocabulary import read_vocabulary
+from asrtune.models.paths import chunks, frames_needed
 from asrtune.models.source import ModelSource
 from asrtune.models.window import Masks, Segment, Window
 from asrtune.scoring.counts import score
 from asrtune.training.weights import make_trainable
 from ctc_models import HEADLESS, KINDS, WAV2VEC2
-from helpers import DEMO, SENTENCES, speech
+from helpers import DEMO, GREEDY, SENTENCES, speech
 
 ITALIAN = [DEMO[name]["text"] for name in SENTENCES]
 RUSSIAN = ["Съешь же ещё этих мягких булок.", "Выпей чаю, да ещё этих булок!"] * 20
@@ -67,7 +67,7 @@ def test_frames_are_exact_and_a_batch_gives_what_the_stock_model_gives_alone(
     audio = [
         speech("demo-congrats")[:n] for n in (200_001, 30_719, 30_000, 28_480, 27_999, 26_000, 4000)
     ]
-    for clip, found in zip(audio, model.transcribe(audio, "it", 1), strict=True):
+    for clip, found in zip(audio, model.transcribe(audio, "it", GREEDY), strict=True):
         path = stock(
             **processor(audio=clip, sampling_rate=16000, return_tensors="pt")
         ).logits.argmax(-1)
@@ -167,7 +167,7 @@ def test_new_tokens_start_from_the_nearest_old_ones(small_ctc):
 def test_with_a_new_alphabet_a_real_model_still_hears_what_it_heard(real, fitted):
     audio, texts = [speech(name) for name in SENTENCES[:6]], dict(enumerate(ITALIAN[:6]))
     old, new = (
-        dict(enumerate(found.text for found in model.transcribe(audio, "it", 1)))
+        dict(enumerate(found.text for found in model.transcribe(audio, "it", GREEDY)))
         for model in (Ctc().load_recogniser(real, {}), fitted(real))
     )
     assert score(old, new, "it").total.rate("cer") < 10
@@ -245,7 +245,10 @@ def test_words_of_a_long_recording_lie_where_they_were_spoken(real):
     audio, starts = np.zeros(42 * 16000, np.float32), (1, 19.3, 37)
     for start in starts:
         audio[round(start * 16000) :][: len(clip)] = clip
-    (alone,), found = model.transcribe([clip], "it", 1), model.transcribe_long(audio, "it", 1)
+    (alone,), found = (
+        model.transcribe([clip], "it", GREEDY),
+        model.transcribe_long(audio, "it", GREEDY),
+    )
     assert " ".join(word.text for word in found.words) == found.text
     for start in starts:
         words = [

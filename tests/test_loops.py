@@ -1,6 +1,6 @@
 import torch
 
-from asrtune.models.loops import search_without_loops
+from asrtune.models.seq2seq.loops import search_without_loops
 
 END, LIMIT = 0, 100
 

@@ -8,7 +8,7 @@ from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import batches
 from asrtune.models import Whisper
 from asrtune.training.plan import Example, Placement, WindowPlan
-from asrtune.training.render import draw_masks, render
+from asrtune.training.render import Renderer, draw_masks
 from asrtune.training.schedule import Schedule
 from helpers import TINY, experiment, planner, run_stages
 
@@ -71,7 +71,9 @@ def test_rendered_audio_lies_where_its_times_say(tmp_path, corpus):
     a, b = chosen.utterances("train")[:2]
     clips = [Placement(0, 1.0, a.seconds), Placement(1, 0.9, b.seconds / 0.9, 10.0)]
     plan = WindowPlan(30, clips, timestamps=True, cut_off=Placement(0, 1.0, a.seconds, 29.5))
-    window = render(plan, [Example(a, 1), Example(b, 1)])
+    window = Renderer([Example(a, 1), Example(b, 1)], AugmentConfig(), 0)(
+        plan, np.random.default_rng(0)
+    )
     np.testing.assert_array_equal(window.audio[: len(a.load())], a.load())
     np.testing.assert_array_equal(window.audio[-8000:], a.load()[:8000])
     sounding = np.flatnonzero(window.audio[8 * 16000 : 29 * 16000]) / 16000 + 8

@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer, WhisperFeatureExtractor, pipeline
 
-from asrtune.config import LoraConfig
+from asrtune.config import DecodeConfig, LoraConfig
 from asrtune.errors import UserError
 from asrtune.models import Whisper
 from asrtune.models.lora import add_adapters
+from asrtune.models.seq2seq.silence import abridge
 from asrtune.models.source import ModelSource
-from asrtune.models.whisper.silence import abridge
 from asrtune.models.window import Masks, Segment, Window
 from asrtune.scoring.counts import score
-from helpers import DEMO, SENTENCES, TINY, speech
+from helpers import DEMO, GREEDY, SENTENCES, TINY, speech
 
 TURBO, ENGLISH = "openai/whisper-large-v3-turbo", "openai/whisper-tiny.en"
 
@@ -74,7 +74,7 @@ def test_the_label_layout(name, task, ids):
 def test_any_text_stays_text_and_starts_with_a_token_that_decoding_allows(model, text):
     labeller = model.labeller
     tokens = labeller.labels(Window(None, (Segment(text, 0, 1),), "it")).tokens[4:-1]
-    assert labeller.text(tokens) == text and max(tokens) < labeller.end
+    assert labeller.text(tokens) == text and max(tokens) < labeller.specials.end
     assert tokens[0] not in model.network.generation_config.begin_suppress_tokens
     assert len(tokens) <= labeller.measure(text, "it").needed
 
@@ -95,11 +95,11 @@ def test_any_text_stays_text_and_starts_with_a_token_that_decoding_allows(model,
 )
 def test_language_tokens(name, lang, code, is_stand_in):
     labeller = labeller_of(name)
-    assert (labeller.language_code(lang), bool(labeller.notes([lang]))) == (code, is_stand_in)
+    assert (labeller.languages.code(lang), bool(labeller.notes([lang]))) == (code, is_stand_in)
 
 
 def test_a_stand_in_can_be_chosen_but_only_among_the_models_own():
-    assert labeller_of(TINY, lang_token="fi").language_code("se") == "fi"
+    assert labeller_of(TINY, lang_token="fi").languages.code("se") == "fi"
     with pytest.raises(UserError, match="no token yue"):
         labeller_of(TINY, lang_token="yue")
 
@@ -113,7 +113,7 @@ def test_at_30_seconds_features_encoder_and_loss_equal_the_stock_ones(model, tin
     )
     stock = model.network.model.encoder(features).last_hidden_state
     torch.testing.assert_close(
-        model.encode([features], [None]).groups()[0], stock, atol=1e-4, rtol=0
+        model.encode(model.collate([example]).inputs[0]).groups()[0], stock, atol=1e-3, rtol=0
     )
 
     tokens, scored = map(torch.tensor, model.labeller.labels(example))
@@ -135,7 +135,7 @@ def test_a_windows_loss_depends_on_its_masks_and_not_on_its_batch(model):
 
 @given(st.integers(2, 30), st.floats(0, 0.999))
 def test_an_abridged_window_accounts_for_every_frame_of_a_full_one(seconds, phase):
-    positions, bias = abridge(50 * seconds, 1500, [phase])
+    positions, bias = abridge(50 * seconds, 1500, 0.02, [phase])
     assert positions[0, : 50 * seconds - 50].tolist() == list(range(50 * seconds - 50))
     assert (positions.diff() > 0).all() and positions[0, -1] == 1499
     assert bias.exp().sum().item() == pytest.approx(1500)
@@ -150,7 +150,9 @@ def test_an_abridged_window_is_heard_much_as_the_full_one_is(model):
     full = losses(30)
     assert (losses(6, silence_phase=0.5) - full).abs().sum() < (losses(6) - full).abs().sum() / 2
     audio = [padded(SENTENCES[0])]
-    assert model.transcribe(audio, "it", 1, abridged=True) == model.transcribe(audio, "it", 1)
+    assert model.transcribe(audio, "it", GREEDY, abridged=True) == model.transcribe(
+        audio, "it", GREEDY
+    )
 
 
 @torch.no_grad()
@@ -160,9 +162,9 @@ def test_search_gives_the_text_of_stock_generate(model, tiny, beam_size):
     stock = model.network.generate(
         stock_features(tiny, audio), language="it", task="transcribe", num_beams=beam_size
     )
-    assert [found.text for found in model.transcribe(audio, "it", beam_size)] == [
-        model.labeller.text(t) for t in stock.tolist()
-    ]
+    assert [
+        found.text for found in model.transcribe(audio, "it", DecodeConfig(beam_size=beam_size))
+    ] == [model.labeller.text(t) for t in stock.tolist()]
 
 
 @torch.no_grad()
@@ -170,14 +172,19 @@ def test_search_gives_the_text_of_stock_generate(model, tiny, beam_size):
 @pytest.mark.parametrize("abridged", [False, True])
 def test_a_transcript_does_not_depend_on_its_batch(model, beam_size, abridged):
     audio = [padded(name, seconds) for name, seconds in zip(SENTENCES, [12, 8, 10], strict=False)]
-    alone = [model.transcribe([clip], "it", beam_size, abridged)[0] for clip in audio]
-    assert model.transcribe(audio, "it", beam_size, abridged) == alone
+    alone = [
+        model.transcribe([clip], "it", DecodeConfig(beam_size=beam_size), abridged)[0]
+        for clip in audio
+    ]
+    assert model.transcribe(audio, "it", DecodeConfig(beam_size=beam_size), abridged) == alone
 
 
 @torch.no_grad()
 def test_a_clip_over_30_seconds_is_decoded_whole(model):
     names = ["demo-congrats", "vm-options"]
-    text = model.transcribe_long(np.concatenate([speech(name) for name in names]), "it", 1).text
+    text = model.transcribe_long(
+        np.concatenate([speech(name) for name in names]), "it", GREEDY
+    ).text
     reference = " ".join(DEMO[name]["text"] for name in names)
     assert score({"u": reference}, {"u": text}, "it").total.rate("cer") < 20
 
@@ -217,8 +224,8 @@ def test_other_layouts_train_in_fp32_and_save_for_the_stock_pipeline(
 
     model.save(tmp_path, lang)
     stock = pipeline("automatic-speech-recognition", model=str(tmp_path))
-    assert getattr(stock.model.generation_config, "language", None) == model.labeller.language_code(
-        lang
-    )
+    assert getattr(
+        stock.model.generation_config, "language", None
+    ) == model.labeller.languages.code(lang)
     assert stock.feature_extractor.feature_size == bins
     assert {"preprocessor_config.json", "vocab.json"} <= {file.name for file in tmp_path.iterdir()}

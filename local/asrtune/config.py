@@ -1,5 +1,7 @@
 """Training and decoding settings: YAML files and `--set` overrides, into typed objects."""
 
+import json
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -20,6 +22,8 @@ from asrtune.errors import UserError
 
 MAX_CONFIG_BYTES = 100_000  # also the most values, once aliases are written out
 MAX_NESTING = 20
+OWN_ENGINE = "asrtune"
+_PATH_KEYS = {"augment": ("noise", "rooms"), "model_conf": ("tokenizer",)}
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -45,6 +49,7 @@ class WindowConfig(Section):
     abridged_share: Share = 0.75
     part_filled_share: Share = 1 / 3
     timestamp_share: Share = 0.3
+    prompt_share: Share = 0.5
 
 
 class AugmentConfig(Section):
@@ -53,6 +58,13 @@ class AugmentConfig(Section):
     time_mask_seconds: NonNegativeFloat = 0.1
     band_masks: NonNegativeInt = 1
     band_mask_share: Share = 0.1
+    time_warp_seconds: NonNegativeFloat = 0
+    noise: Path | None = None
+    noise_share: Share = 0.5
+    snr_db: tuple[float, float] = (13, 15)
+    rooms: Path | None = None
+    room_share: Share = 0.5
+    peak: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
 class TrainConfig(Section):
@@ -62,6 +74,9 @@ class TrainConfig(Section):
     max_steps: PositiveInt | None = None
     batch_seconds: PositiveFloat | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    engine: str = OWN_ENGINE
+    engine_conf: dict[str, Any] = {}  # checked by that engine
 
     lr: PositiveFloat | None = None
     head_lr: PositiveFloat = 1e-3
@@ -97,7 +112,16 @@ MACHINE_KEYS = {"micro_batch_seconds", "activation_checkpointing", "workers", "c
 
 class DecodeConfig(Section):
     beam_size: Annotated[int, Field(gt=0, le=32)] = 1
+    ctc_weight: Beta = 0
     batch_seconds: PositiveFloat | None = None
+
+    @property
+    def search(self) -> dict[str, Any]:
+        """The settings that change the text, where they are not those of greedy decoding."""
+        return self.model_dump(exclude={"batch_seconds"}, exclude_defaults=True)
+
+    def greedy(self) -> "DecodeConfig":
+        return DecodeConfig(batch_seconds=self.batch_seconds)
 
 
 Layer = tuple[str, Mapping[str, Any]]  # where the values came from, and the values
@@ -109,7 +133,7 @@ def read_layer(path: Path) -> Layer:
         values = _parse_yaml(file.read(MAX_CONFIG_BYTES + 1), str(path)) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold lines of the form `key: value`.")
-    return str(path), values
+    return str(path), _anchored(values, path.parent)
 
 
 def override_layer(assignment: str) -> Layer:
@@ -124,6 +148,18 @@ def override_layer(assignment: str) -> Layer:
     for key in reversed(dotted.strip().split(".")):
         value = {key: value}
     return origin, value
+
+
+def anchored_override(assignment: str, folder: Path) -> str:
+    """The same override with its paths made absolute, so that it can be remembered."""
+    typed = override_layer(assignment)[1]
+    value: Any = _anchored(typed, folder)
+    if value == typed:
+        return assignment
+    dotted = assignment.partition("=")[0]
+    for key in dotted.strip().split("."):
+        value = value[key]
+    return f"{dotted}={json.dumps(value, ensure_ascii=False)}"
 
 
 def build(section: type[AnySection], layers: Iterable[Layer]) -> AnySection:
@@ -184,6 +220,18 @@ def _check_size(text: bytes | str, origin: str) -> None:
                 f"{origin[:200]} nests more than {MAX_NESTING} deep, "
                 f"or holds over {MAX_CONFIG_BYTES:,} values."
             )
+
+
+def _anchored(values: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
+    """With the paths among them starting at `folder`."""
+    for section, keys in _PATH_KEYS.items():
+        for key in keys:
+            if _depth(values, [section, key]) == 2 and isinstance(
+                name := values[section][key], str
+            ):
+                path = os.path.abspath(folder / os.path.expanduser(name))
+                values = _merge(values, {section: {key: path}})
+    return values
 
 
 def _merge(old: Any, new: Any) -> Any:

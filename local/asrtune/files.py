@@ -21,7 +21,7 @@ def atomically(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
-        for file in partial.iterdir() if partial.is_dir() else [partial]:
+        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
             with open(file, "rb") as written:
                 os.fsync(written.fileno())
         partial.replace(path)

@@ -43,8 +43,8 @@ def main(arguments: Namespace) -> None:
             "Give both experiments the same --test_data."
         )
     sets, systems = {}, Systems({"first": str(first), "second": str(second)}, str(second))
+    normaliser = normaliser_for(arguments.normaliser or choice, *(m.references for m in matches))
     for name, references, texts, seen in matches:
-        normaliser = normaliser_for(arguments.normaliser or choice, references)
         folders = {side: arguments.out / side / name for side in texts} if arguments.out else {}
         sets[name] = evaluate(references, texts, normaliser, seen, folders)
     if arguments.out:

@@ -46,8 +46,8 @@ def read_hypotheses(path: Path, references: References, encoding: str) -> dict[s
     return hypotheses
 
 
-def normaliser_for(choice: str, references: References) -> Normaliser:
-    require_english(choice, set(references.langs.values()))
+def normaliser_for(choice: str, *sets: References) -> Normaliser:
+    require_english(choice, {lang for references in sets for lang in references.langs.values()})
     return load_normaliser(choice)
 
 

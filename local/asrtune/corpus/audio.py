@@ -98,3 +98,7 @@ def cut(
 
 def to_wave(samples: Pcm) -> Wave:
     return samples.astype(np.float32) / np.float32(FULL_SCALE)
+
+
+def padded(audio: Wave, seconds: float) -> Wave:
+    return np.pad(audio, (0, round(seconds * SAMPLE_RATE) - len(audio)))

@@ -10,11 +10,12 @@ from typing import Any, TextIO
 
 from asrtune.corpus.ark import read_ark
 from asrtune.corpus.audio import Wave, to_wave
-from asrtune.corpus.kaldi import read_entries, read_values, write_values
+from asrtune.corpus.kaldi import read_entries, read_optional, read_values, write_values
 from asrtune.corpus.rows import BadRow
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest, file_digest
 
+NOT_AVAILABLE = "<na>"  # ESPnet's mark for a text that a clip lacks
 Lines = tuple[str, Mapping[str, str]]  # an utterance's id, and its value in each table
 _COLUMNS: dict[str, Callable[[str], Any]] = {
     "wav.scp": str, "utt2spk": sys.intern, "utt2dur": float, "utt2lang": sys.intern,
@@ -31,6 +32,7 @@ class Utterance:
     seconds: float
     lang: str
     audio_digest: str
+    text_ctc: str = ""
 
     def load(self) -> Wave:
         ark, _, offset = self.audio.rpartition(":")
@@ -50,6 +52,8 @@ def read_datadir(folder: Path) -> list[Utterance]:
         raise UserError(
             f"The tables in {folder} do not agree ({error}). Remove the folder and run stage 1."
         ) from None
+    ctc = {key: v for key, v in read_optional(folder / "text.ctc").items() if v != NOT_AVAILABLE}
+    columns.append([ctc.get(key, "") for key in ids])
     return [Utterance(key, text[key], *rest) for key, *rest in zip(ids, *columns, strict=True)]
 
 
@@ -74,4 +78,6 @@ def write_datadir(folder: Path, utterances: Iterable[Lines]) -> None:
 
 def content_digest(folder: Path) -> str:
     """Changes with what is said and written, but not with where it is stored."""
-    return digest([file_digest(folder / name) for name in ("text", "utt2lang", "utt2digest")])
+    optional = [name for name in ("text.ctc", "text.prev") if (folder / name).exists()]
+    names = ["text", "utt2lang", "utt2digest", *optional]
+    return digest([file_digest(folder / name) for name in names])

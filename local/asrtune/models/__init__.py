@@ -3,10 +3,11 @@
 from asrtune.errors import UserError
 from asrtune.models.ctc import Ctc
 from asrtune.models.family import Family
+from asrtune.models.owsm import Owsm
 from asrtune.models.source import ModelSource
 from asrtune.models.whisper import Whisper
 
-FAMILIES: list[Family] = [Whisper(), Ctc()]
+FAMILIES: list[Family] = [Whisper(), Ctc(), Owsm()]
 
 
 def family_of(source: ModelSource) -> Family:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asrtune.config import DecodeConfig, Section
+from asrtune.config import Section
 from asrtune.corpus.datadir import Utterance
 from asrtune.models.window import Fit, window_seconds
 
 if TYPE_CHECKING:
+    from asrtune.models.engine import Engine
     from asrtune.models.recogniser import Recogniser
 
 Texts = Sequence[tuple[str, str]]  # transcripts, each with its language
@@ -26,10 +27,11 @@ class Labeller(ABC):
 
     window_seconds: float  # the longest that it is trained on
     fixed_window = True  # whether stock runtimes pad every clip to that length
+    hears_cut_off = True  # whether a timed window may end in speech that it leaves unwritten
     min_steps = 60  # fewer teach little, however small the corpus
 
     @abstractmethod
-    def measure(self, text: str, lang: str) -> Measure:
+    def measure(self, text: str, lang: str, text_ctc: str = "") -> Measure:
         """The most that `text` takes, wherever it stands in a window."""
 
     @abstractmethod
@@ -59,6 +61,8 @@ class Family(ABC):
     name: str  # its presets are conf/train_NAME_METHOD.yaml
     settings: type[Section]  # what `model_conf` may hold
     fixed_window = True  # as its labellers' is
+    extra: str | None = None  # of the package, which a clone installs when it is first needed
+    engines: tuple[str, ...] = ()  # trainers of other libraries that can stand in for the loop
 
     @abstractmethod
     def recognises(self, folder: Path) -> bool: ...
@@ -87,9 +91,17 @@ class Family(ABC):
         """Files to fetch beside the main ones."""
         return []
 
-    def check_decoding(self, config: DecodeConfig) -> None:
-        """Refuse a setting that the family would ignore."""
+    def decoding_keys(self, folder: Path) -> set[str]:
+        """The settings of the search that the model heeds. Others are refused."""
+        return {"beam_size"}
+
+    def write_statistics(self, folder: Path, clips: Sequence[Utterance], out: Path) -> None:
+        """Stage 2 calls this for the training and the validation clips, each with a folder."""
         return
+
+    def load_engine(self, name: str) -> "Engine":
+        """One of `engines`."""
+        raise NotImplementedError
 
     def fit_vocabulary(
         self, folder: Path, model_conf: Mapping[str, Any], clips: Sequence[Utterance], out: Path

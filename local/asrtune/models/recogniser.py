@@ -1,15 +1,20 @@
 """What training and decoding need of a model, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import Wave
+from asrtune.errors import UserError
 from asrtune.models.family import Labeller
+from asrtune.models.transcript import Transcript
 from asrtune.models.window import Window
+
+_TINY_WIDTH = 384
 
 
 class Batch(NamedTuple):
@@ -17,22 +22,14 @@ class Batch(NamedTuple):
     targets: int  # how many terms the loss adds up
 
 
-class Word(NamedTuple):
-    text: str
-    start: float  # seconds
-    end: float
-
-
-class Transcript(NamedTuple):
-    text: str
-    looped: bool = False  # the first attempt never ended, and `text` is a later one
-    words: tuple[Word, ...] = ()  # where the family knows their times
-
-
 class Recogniser(nn.Module, ABC):
     network: nn.Module  # the stock model, which LoRA adapts in place
     labeller: Labeller
     activation_checkpointing = False
+
+    @property
+    def recomputes(self) -> bool:
+        return self.activation_checkpointing and self.training
 
     @abstractmethod
     def collate(self, windows: Sequence[Window]) -> Batch:
@@ -44,12 +41,12 @@ class Recogniser(nn.Module, ABC):
 
     @abstractmethod
     def transcribe(
-        self, windows: Sequence[Wave], lang: str, beam_size: int, abridged: bool = False
+        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
     ) -> list[Transcript]:
         """Each window is heard at its own length, so its text does not depend on the others."""
 
     @abstractmethod
-    def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> Transcript:
+    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         """All of a recording that is longer than a window."""
 
     @abstractmethod
@@ -73,3 +70,16 @@ class Recogniser(nn.Module, ABC):
     @abstractmethod
     def save(self, folder: Path, lang: str | None) -> None:
         """Write the family's stock hub layout, set to transcribe `lang`, or to detect it."""
+
+
+def first_layers(layers: Iterable[nn.Module], count: int) -> list[nn.Module]:
+    layers = list(layers)
+    if count > len(layers):
+        raise UserError(f"freeze_layers: the encoder has only {len(layers)} layers.")
+    return layers[:count]
+
+
+def lr_for_width(width: int, lora: bool) -> float:
+    """For a model that already transcribes, and has only to adapt."""
+    narrowness = _TINY_WIDTH / width
+    return 1e-3 * narrowness if lora else 1e-4 * narrowness**2

@@ -1,15 +1,19 @@
 """A model on the hub or on disk, fixed to one revision."""
 
 import json
+import shutil
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from asrtune.config import Section
 from asrtune.errors import UserError
-from asrtune.files import digest, signature
+from asrtune.files import atomically, digest, signature
+from asrtune.models.packed import META, named_files
 
-_SMALL_FILES = ["*.json", "*.txt"]
+_SMALL_FILES = ["*.json", "*.txt", "*.yaml", "*bpe.model", "*feats_stats.npz"]
 _WEIGHTS = (  # in order of preference; transformers opens the second kind with weights_only
     ["model.safetensors", "model-*.safetensors"],
     ["pytorch_model.bin", "pytorch_model-*.bin"],
@@ -22,13 +26,19 @@ class ModelSource(Section):
     folder: Path
 
     @classmethod
-    def resolve(cls, name: str, earlier: "ModelSource | None" = None) -> "ModelSource":
+    def resolve(
+        cls, name: str, earlier: "ModelSource | None" = None, unpack_in: Path | None = None
+    ) -> "ModelSource":
         """A hub name is not a version, so an experiment keeps the revision that it began with."""
-        if Path(name).is_absolute():
-            if not Path(name).is_dir():
+        if (path := Path(name)).is_absolute():
+            if unpack_in and path.is_file():
+                revision = f"local-{digest(signature(path))}"
+                return cls(name=name, revision=revision, folder=_unpack(path, unpack_in / revision))
+            if not path.is_dir():
                 raise UserError(f"--model {name} is not a folder.")
-            files = {path.name: signature(path) for path in Path(name).iterdir() if path.is_file()}
-            return cls(name=name, revision=f"local-{digest(files)}", folder=Path(name))
+            files = [*filter(Path.is_file, path.iterdir()), *named_files(path).values()]
+            state = {str(file.relative_to(path)): signature(file) for file in files}
+            return cls(name=name, revision=f"local-{digest(state)}", folder=path)
         known = earlier if earlier and earlier.name == name else None
         if known and known.folder.is_dir():
             return known
@@ -36,9 +46,19 @@ class ModelSource(Section):
         return cls(name=name, revision=folder.name, folder=folder)
 
     def fetch_weights(self, extra: Sequence[str] = ()) -> None:
+        named = [str(file.relative_to(self.folder)) for file in named_files(self.folder).values()]
         on_hub = not Path(self.name).is_absolute()
-        if on_hub and (absent := [name for name in extra if not (self.folder / name).exists()]):
+        if on_hub and (absent := self._absent([*named, *extra])):
             _download(self.name, self.revision, absent)
+        if absent := self._absent(named):
+            raise UserError(f"{self.name} lacks {absent[0]}, which its {META} names.")
+        if not named:
+            self._fetch_by_pattern(on_hub)
+
+    def _absent(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if not (self.folder / name).exists()]
+
+    def _fetch_by_pattern(self, on_hub: bool) -> None:
         marker = self.folder / "model.safetensors"
         for patterns in _WEIGHTS:
             if on_hub and not marker.exists():
@@ -46,6 +66,24 @@ class ModelSource(Section):
             if any(any(self.folder.glob(pattern)) for pattern in patterns):
                 return
         raise UserError(f"{self.name} has no weights (model.safetensors or pytorch_model.bin).")
+
+
+def _unpack(archive: Path, folder: Path) -> Path:
+    """Returns the model's folder, which may be the only one in the archive."""
+    if not folder.exists():
+        try:
+            with zipfile.ZipFile(archive) as packed, atomically(folder) as partial:
+                partial.mkdir()
+                size = sum(member.file_size for member in packed.infolist())
+                if size > shutil.disk_usage(partial).free:
+                    raise UserError(
+                        f"{folder.parent} has no room for {size / 1e9:.1f} GB of model."
+                    )
+                packed.extractall(partial)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            raise UserError(f"--model {archive} is not a folder or a whole zip: {error}") from None
+    inside = [path for path in folder.iterdir() if path.name != "__MACOSX"]
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Segment(NamedTuple):
     text: str
     start: float  # seconds into the window
     end: float
+    text_ctc: str = ""  # for a CTC branch, if that is to write something else
 
 
 class Masks(NamedTuple):
@@ -39,3 +40,4 @@ class Window(NamedTuple):
     cut_off_at: float | None = None  # where speech begins that runs past the window's end
     masks: Masks = Masks()
     silence_phase: float | None = None  # set in an abridged window: which padding is sampled
+    prompt: str = ""  # what was said before

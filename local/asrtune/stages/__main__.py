@@ -25,6 +25,7 @@ def main(action: str, path: str, *arguments: str) -> None:
         settings = chosen.write_for_jobs().relative_to(chosen.workdir)
         title = chosen.tag + "".join(f" --set {text}" for text in chosen.options.set)
         fetches = int(chosen.options.recipe is not None)
+        print(chosen.family.extra or "none")
         print(chosen.ngpu, fetches, chosen.tag, settings, chosen.workdir, title, sep="\n")
         return
     experiment = Experiment.load(Path(path))

@@ -31,9 +31,7 @@ def ledger(experiment: Experiment) -> Ledger:
     inputs = {
         "test data": experiment.data_digests(names),
         "model": read_record(experiment.folder / "train.json"),
-        "decoding settings": experiment.decode.model_dump(
-            exclude={"batch_seconds"}, exclude_defaults=True
-        ),
+        "decoding settings": experiment.decode.search,
     }
     return Ledger(experiment.folder, "decode", inputs, ["decode"])
 
@@ -48,7 +46,7 @@ def begin(experiment: Experiment) -> int:
     experiment.fetch_weights()
     book.open(stale=train.RESULTS)
     for name, clips in sets.items():
-        if (cached := base_transcripts(experiment, clips, experiment.decode.beam_size)).exists():
+        if (cached := base_transcripts(experiment, clips, experiment.decode)).exists():
             write_values(hypotheses(experiment, "base", name), read_values(cached))
     if not _plan(experiment).exists():
         write_record(
@@ -97,9 +95,7 @@ def finish(experiment: Experiment) -> None:
             if not text.exists():
                 texts = _merge(shards, text.with_name("ctm"))
                 if system == "base":
-                    write_values(
-                        base_transcripts(experiment, clips, experiment.decode.beam_size), texts
-                    )
+                    write_values(base_transcripts(experiment, clips, experiment.decode), texts)
                 write_values(text, texts)
             for shard in shards:
                 remove(shard)

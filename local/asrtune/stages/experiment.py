@@ -45,6 +45,7 @@ class Options(Section):
     encoding: str = "utf-8"
     audio_column: str | None = None
     text_column: str | None = None
+    text_ctc_column: str | None = None
     lang: str | None = None
     split_seed: NonNegativeInt = 0
     max_train_clips: PositiveInt | None = None

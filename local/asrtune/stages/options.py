@@ -7,13 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asrtune.config import DecodeConfig, Layer, TrainConfig, build, override_layer, read_layer
+from asrtune.config import (
+    OWN_ENGINE,
+    DecodeConfig,
+    Layer,
+    TrainConfig,
+    anchored_override,
+    build,
+    override_layer,
+    read_layer,
+)
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
 from asrtune.jobs.resources import core_count, visible_gpus
 from asrtune.language import standard_code
 from asrtune.models import family_of
-from asrtune.models.family import Texts
+from asrtune.models.family import Family, Texts
 from asrtune.models.source import ModelSource
 from asrtune.stages.experiment import Experiment, Options
 
@@ -57,7 +66,7 @@ def _parse(pairs: Sequence[str]) -> dict[str, Any]:
             several = not os.path.exists(value) and all(map(os.path.exists, value.split()))
             given.setdefault(name, []).extend(value.split() if several else [value])
         elif name == "set":
-            given.setdefault(name, []).append(value)
+            given.setdefault(name, []).append(anchored_override(value, Path.cwd()))
         else:
             given[name] = value
     return _absolute(given, Path.cwd())
@@ -148,14 +157,17 @@ def _experiment(
     """With no method it is a draft, good for reading the corpus that decides the method."""
     assert options.lang
     model = Path(options.model)
-    name = re.sub(r"[^\w.-]+", "_", model.name).lstrip(".-").replace("JOB", "job")
+    name = (
+        re.sub(r"[^\w.-]+", "_", model.name.removesuffix(".zip")).lstrip(".-").replace("JOB", "job")
+    )
     tags = [options.tag or f"{name}_{m}_{options.lang}" for m in ([method] if method else _METHODS)]
     tag = _checked_tag(tags[0])
     if method and model.is_absolute() and model.resolve().is_relative_to(workdir / "exp" / tag):
         raise UserError(f"--model is in exp/{tag}, which this run rewrites. Give another --tag.")
 
     earlier = next(filter(None, (Experiment.named(workdir, tag) for tag in tags)), None)
-    source = ModelSource.resolve(options.model, earlier.source if earlier else resolved)
+    known = earlier.source if earlier else resolved
+    source = ModelSource.resolve(options.model, known, workdir / "dump/models")
     train, decode = _settings(options, root, source, method)
     return Experiment(
         options=options,
@@ -199,8 +211,23 @@ def _settings(
     train = build(TrainConfig, train_layers)
     build(family.settings, [(origin, v.get("model_conf", {})) for origin, v in train_layers])
     decode = build(DecodeConfig, decode_layers)
-    family.check_decoding(decode)
+    _check_heeded(family, source, train, decode)
     return train, decode
+
+
+def _check_heeded(
+    family: Family, source: ModelSource, train: TrainConfig, decode: DecodeConfig
+) -> None:
+    """A setting that this model would ignore is refused."""
+    keys = family.decoding_keys(source.folder)
+    for key in decode.search.keys() - keys:
+        how = "has no use for it" if keys else "is decoded greedily"
+        raise UserError(f"{key}: {source.name} {how}. Leave it unset.")
+    engines = (OWN_ENGINE, *family.engines)
+    if train.engine not in engines:
+        raise UserError(f"engine: {source.name} is trained by {' or '.join(engines)}.")
+    if train.engine_conf and train.engine == OWN_ENGINE:
+        raise UserError("engine_conf is for another library's trainer. Set `engine` too.")
 
 
 def _checked_tag(tag: str) -> str:

@@ -21,7 +21,7 @@ _RECORD = "prepared.json"
 _REJECTED = "rejected.tsv"
 _SAMPLING_KEYS = {"split_seed", "max_train_clips", "max_eval_clips"}
 _READING_KEYS = {"data", "train_data", "valid_data", "test_data", "recipe", "lang"}
-_READING_KEYS |= {"encoding", "audio_column", "text_column", *_SAMPLING_KEYS}
+_READING_KEYS |= {"encoding", "audio_column", "text_column", "text_ctc_column", *_SAMPLING_KEYS}
 _REASONS_SHOWN = 4
 
 

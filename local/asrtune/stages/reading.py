@@ -36,7 +36,8 @@ def read(experiment: Experiment) -> Reading:
     held += zip(o.test_data, _test_names(o.test_data), strict=True)
     ours = [experiment.dump, experiment.folder.parent, experiment.data / "previous"]
     ours += [experiment.data] if (experiment.data / "prepared.json").exists() else []
-    options = ReadOptions(Finder(o.cwd), o.encoding, o.audio_column, o.text_column, frozenset(ours))
+    columns = o.audio_column, o.text_column, o.text_ctc_column
+    options = ReadOptions(Finder(o.cwd), o.encoding, *columns, frozenset(ours))
     corpus = read_corpus(sources + held, experiment.lang, options)
     caps = Caps(o.max_train_clips, o.max_eval_clips, o.split_seed)
     over_cap, given = caps.thin(corpus), {name for _, name in held}

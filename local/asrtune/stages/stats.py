@@ -45,7 +45,7 @@ def work(experiment: Experiment, job: int) -> None:
         if split == "train":
             family.fit_vocabulary(source.folder, conf, clips, experiment.vocabulary)
             labeller = family.load_labeller(source.folder, conf, experiment.vocabulary)
-        measures = [labeller.measure(u.text, u.lang) for u in clips]
+        measures = [labeller.measure(u.text, u.lang, u.text_ctc) for u in clips]
         tokens = [measure.tokens for measure in measures]
         write_lines(
             folder / split / "speech_shape",
@@ -55,6 +55,8 @@ def work(experiment: Experiment, job: int) -> None:
             folder / split / "text_shape",
             (f"{u.id} {n}" for u, n in zip(clips, tokens, strict=True)),
         )
+        if split in ("train", "valid"):
+            family.write_statistics(source.folder, clips, folder / split)
         suspects |= survey.suspects(clips, experiment.data / split)
         stats["sets"][split] = about = survey.overview(clips, tokens)
         if split == "train":

@@ -1,7 +1,10 @@
 """Stage 3: fine-tune, and write the best model in its stock layout."""
 
+from typing import Any
+
 from asrtune.config import MACHINE_KEYS
-from asrtune.files import file_digest
+from asrtune.corpus.sounds import list_sounds
+from asrtune.files import file_digest, signature
 from asrtune.stages import stats
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
@@ -10,7 +13,7 @@ RESULTS = ("score", "results.json", "RESULTS.md")
 
 
 def ledger(experiment: Experiment) -> Ledger:
-    inputs: dict[str, object] = {
+    inputs: dict[str, Any] = {
         "data": experiment.data_digests(["train", "valid"]),
         "base model": experiment.source.revision,
         # Without defaults, so that a key which a later release adds changes nothing.
@@ -18,6 +21,9 @@ def ledger(experiment: Experiment) -> Ledger:
     }
     if files := sorted(experiment.vocabulary.glob("*")):
         inputs["vocabulary"] = list(map(file_digest, files))
+    if augment := experiment.train.augment:
+        for source in filter(None, (augment.noise, augment.rooms)):
+            inputs.setdefault("noises and rooms", []).extend(map(signature, list_sounds(source)))
     return Ledger(experiment.folder, "train", inputs, ["model", "train.json"])
 
 
@@ -27,7 +33,7 @@ def begin(experiment: Experiment) -> int:
     if book.is_done():
         return 0
     experiment.fetch_weights()
-    book.open(stale=["checkpoints", "tensorboard", "decode", *RESULTS])
+    book.open(stale=["checkpoints", "tensorboard", "engine", "decode", *RESULTS])
     return 1
 
 

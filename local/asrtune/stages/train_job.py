@@ -4,6 +4,8 @@ import gc
 from itertools import chain
 from pathlib import Path
 
+from asrtune.config import OWN_ENGINE
+from asrtune.corpus.context import previous_texts
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
@@ -17,6 +19,7 @@ from asrtune.stages.experiment import Experiment
 from asrtune.training import budget
 from asrtune.training.checkpoints import Checkpoints, RunState
 from asrtune.training.forecast import Forecast
+from asrtune.training.handover import assign
 from asrtune.training.loop import Loop
 from asrtune.training.plan import Example, Planner
 from asrtune.training.render import Steps
@@ -24,13 +27,14 @@ from asrtune.training.schedule import Schedule
 from asrtune.training.validation import (
     Choice,
     Validator,
+    as_validation,
     beats,
     checking_fit,
     choose,
     fixed_sample,
     in_words,
 )
-from asrtune.training.weights import make_trainable
+from asrtune.training.weights import changing_weights, make_trainable
 
 
 class TrainJob:
@@ -42,7 +46,10 @@ class TrainJob:
         stats = experiment.folder / "stats"
         room, left_out = read_values(stats / "train/budget"), read_values(stats / "left_out")
         kept = [u for u in experiment.utterances("train") if u.id not in left_out]
-        self._examples = [Example(u, int(room[u.id].split()[0])) for u in kept]
+        before = previous_texts(experiment.data / "train", kept)
+        self._examples = [
+            Example(u, int(room[u.id].split()[0]), before.get(u.id, "")) for u in kept
+        ]
         totals = read_record(stats / "stats.json")
         self._schedule = Schedule.for_corpus(
             self._config, totals["seconds"], len(kept), totals["min_steps"]
@@ -60,7 +67,7 @@ class TrainJob:
         """With the base model's weights. Checks are greedy, whatever beam stage 4 uses."""
         family, folder = self._experiment.family, self._experiment.source.folder
         model = family.load_recogniser(folder, self._config.model_conf, vocabulary)
-        greedy = self._experiment.decode.model_copy(update={"beam_size": 1})
+        greedy = self._experiment.decode.greedy()
         transcriber = Transcriber(model.to(self._accelerator.device), self._accelerator, greedy)
         return Validator(transcriber, self._valid)
 
@@ -78,12 +85,28 @@ class TrainJob:
         )
         budget.check_disk(model, config, experiment.folder, schedule.validations)
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
+        if config.engine != OWN_ENGINE:
+            return self._hand_over(validator, micro_batch_seconds)
         planner = Planner(self._examples, model.labeller, config, schedule)
         steps = Steps(planner, model, micro_batch_seconds)
         to_decode = self._seconds_to_decode(model.labeller)
         forecast = Forecast(steps, schedule, to_decode, on_cpu=not experiment.ngpu)
         loop = Loop(validator, config, schedule, self._checkpoints)
         return loop.run(steps, experiment.folder / "tensorboard", forecast.record)
+
+    def _hand_over(self, validator: Validator, seconds_per_pass: float) -> RunState:
+        """The other trainer's best weights become this run's only checkpoint."""
+        experiment, config, model = self._experiment, self._config, validator.transcriber.model
+        engine, folder = experiment.family.load_engine(config.engine), experiment.folder / "engine"
+        note(f"{config.engine} trains it. Its log is in {experiment.logs}.")
+        data = self._examples, self._valid
+        outcome = engine(assign(model, *data, config, self._schedule, seconds_per_pass, folder))
+        check = as_validation(outcome.steps, validator.run("full"))
+        state = RunState(
+            outcome.steps, True, [check], outcome.resumed_from_step, outcome.step_seconds
+        )
+        self._checkpoints.save(state, changing_weights(model), {})
+        return state
 
     def _seconds_to_decode(self, labeller: Labeller) -> float:
         """Each check and the average's, then base and tuned on every held-out clip."""
@@ -96,7 +119,7 @@ class TrainJob:
 
     def _conclude(self, state: RunState) -> None:
         experiment = self._experiment
-        cache = base_transcripts(experiment, self._valid, beam_size=1)
+        cache = base_transcripts(experiment, self._valid, experiment.decode.greedy())
         if not cache.exists():  # with its own head, which training may have replaced
             label = "validating the base model"
             write_values(

@@ -56,7 +56,7 @@ def _activation_bytes_per_second(model: Recogniser, accelerator: Accelerator, la
     """Measured on short windows, from what autograd keeps for the backward pass."""
 
     def kept_bytes(seconds: int) -> int:
-        audio = np.zeros(seconds * SAMPLE_RATE, np.float32)
+        audio = np.ones(seconds * SAMPLE_RATE, np.float32)  # silence may be skipped
         window = Window(audio, (Segment(" ".join("a" * 6 * seconds), 0, seconds),), lang)
         sizes: dict[int, int] = {}
 

@@ -70,7 +70,7 @@ class Checkpoints:
         with atomically(self.path(state.step)) as partial:
             partial.mkdir()
             try:
-                save_file(weights, partial / _WEIGHTS)
+                save_file({k: v.contiguous() for k, v in weights.items()}, partial / _WEIGHTS)
                 if not state.finished:
                     torch.save(optimizer, partial / _OPTIMIZER)
             except (SafetensorError, RuntimeError) as error:

@@ -30,6 +30,7 @@ _CUT_OFF_SHARE = 0.5  # of the well-filled packs that have timestamps
 class Example(NamedTuple):
     utterance: Utterance
     tokens: int  # the room that its labels need
+    previous: str = ""  # what was said before it
 
 
 class Placement(NamedTuple):
@@ -109,7 +110,7 @@ class Planner:
         speeds = rng.choice(self.schedule.augment.speeds, len(self.examples)).tolist()
         clips = []
         for n in rng.permutation(len(self.examples)).tolist():
-            utterance, tokens = self.examples[n]
+            utterance, tokens, _ = self.examples[n]
             fits = not self.labeller.obstacle(utterance.seconds / speeds[n], tokens)
             speed = speeds[n] if fits else 1.0
             clips.append(Placement(n, speed, utterance.seconds / speed))
@@ -120,7 +121,7 @@ class Planner:
         packs: list[_Pack] = []
         pauses = rng.uniform(*_PAUSE_SECONDS, len(clips)).tolist()
         for clip, pause in zip(clips, pauses, strict=True):
-            utterance, tokens = self.examples[clip.example]
+            utterance, tokens, _ = self.examples[clip.example]
             for pack in packs[-_OPEN_PACKS:]:
                 start = pack.clips[-1].end + pause
                 if (
@@ -145,7 +146,8 @@ class Planner:
         timestamps = rng.random() < self.config.windows.timestamp_share
         window = self._window(pack.clips, "abridged" if pack.limit_seconds < full else "full")
         window.timestamps = timestamps
-        if timestamps and pack.tokens < self._room and rng.random() < _CUT_OFF_SHARE:
+        may_cut = timestamps and self.labeller.hears_cut_off and pack.tokens < self._room
+        if may_cut and rng.random() < _CUT_OFF_SHARE:
             start = pack.clips[-1].end + rng.uniform(*_PAUSE_SECONDS)
             extra = clips[int(rng.integers(len(clips)))]._replace(start=start)
             if start < full < extra.end and window.seconds == full:

@@ -7,7 +7,7 @@ from asrtune.config import AugmentConfig, TrainConfig
 
 _MIN_STEPS_PER_EPOCH = 3  # a corpus with fewer gets a shorter run, and not ever more epochs
 _AUGMENT_FROM_EPOCHS = 5  # a shorter run has little time to overfit, and only learns more slowly
-_NO_AUGMENTATION = AugmentConfig(speeds=[1.0], time_masks_per_second=0, band_masks=0)
+NO_AUGMENTATION = AugmentConfig(speeds=[1.0], time_masks_per_second=0, band_masks=0)
 _MAX_STEPS_BETWEEN_VALIDATIONS = 200
 _MAX_VALIDATIONS = 20
 
@@ -40,7 +40,7 @@ class Schedule:
         epochs_apart = math.ceil(steps / per_epoch / _MAX_VALIDATIONS)
         every = config.validate_every_steps or min(epochs_apart * per_epoch, often)
         repetitive = steps >= _AUGMENT_FROM_EPOCHS * per_epoch
-        augment = config.augment or (AugmentConfig() if repetitive else _NO_AUGMENTATION)
+        augment = config.augment or (AugmentConfig() if repetitive else NO_AUGMENTATION)
         warmup = round(config.warmup_share * steps)
         return cls(per_epoch, steps, every, warmup, config.schedule, augment)
 

@@ -9,6 +9,7 @@ from asrtune.errors import UserError
 
 Columns = dict[str, int]  # by role
 NEEDED = ("audio", "text")
+CHOOSABLE = (*NEEDED, "text_ctc")
 TIMES = ("start", "end", "start_ms", "end_ms")
 
 # For a needed role, two of its names in one table are a doubt. For the others, the first wins.
@@ -44,7 +45,8 @@ def matches(role: str, header: Sequence[str], options: ReadOptions) -> list[int]
 
 
 def chosen(role: str, options: ReadOptions) -> str | None:
-    return {"audio": options.audio_column, "text": options.text_column}.get(role)
+    choices = options.audio_column, options.text_column, options.text_ctc_column
+    return dict(zip(CHOOSABLE, choices, strict=True)).get(role)
 
 
 def by_name(
@@ -58,6 +60,8 @@ def by_name(
             if len(found) > 1 and role in NEEDED:
                 raise doubt(place, role, [repr(header[n]) for n in sorted(found)])
             columns[role] = found[0]
+    if options.text_ctc_column and "text_ctc" not in columns:
+        raise missing(place, "text_ctc", options)
     return columns
 
 

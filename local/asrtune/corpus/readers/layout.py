@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from itertools import starmap
 from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
 from asrtune.corpus.readers import columns
-from asrtune.corpus.readers.columns import NEEDED, Columns
+from asrtune.corpus.readers.columns import CHOOSABLE, NEEDED, Columns
 from asrtune.corpus.readers.fields import split_named
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
@@ -83,7 +84,7 @@ def _roles_named(cells: Sequence[str], options: ReadOptions) -> int:
 def _numbered(width: int, header: list[str], options: ReadOptions) -> Columns:
     """The columns that the user chose by their number."""
     numbers = {str(n + 1): n for n in range(width) if str(n + 1) not in header}
-    choices = {role: columns.chosen(role, options) or "" for role in NEEDED}
+    choices = {role: columns.chosen(role, options) or "" for role in CHOOSABLE}
     return {role: numbers[choice] for role, choice in choices.items() if choice in numbers}
 
 
@@ -126,6 +127,8 @@ def _by_content(
         rivals = wordy or [n for n in rest if n not in numeric and not has_header]
         if options.text_column or not rivals:
             raise columns.missing(place, "text", options)
+        if len(rivals) == 2 and "text_ctc" not in found and _restates(*(grid[n] for n in rivals)):
+            found = found | {"text_ctc": rivals.pop()}
         if len(rivals) > 1:
             raise columns.doubt(place, "text", [f"column {n + 1}" for n in rivals])
         found = found | {"text": rivals[0]}
@@ -137,9 +140,22 @@ def _by_content(
             f"{place}: its numbers may be times in the recordings. "
             "Add a first line that names the columns, such as audio,start,end,text."
         )
-    guesses = [(_role(cells), n) for n, cells in rest.items() if n != found["text"]]
+    guesses = [(_role(cells), n) for n, cells in rest.items() if n not in found.values()]
     roles = [role for role, _ in guesses]
     return found | {role: n for role, n in guesses if role and roles.count(role) == 1}
+
+
+def _restates(texts: list[str], plainer: list[str]) -> bool:
+    """Whether a column only takes case, punctuation or spaces away, as ESPnet's CTC text does."""
+
+    def letters(text: str) -> str:
+        return re.sub(r"[\W_]", "", text.casefold())
+
+    def is_plainer(text: str, other: str) -> bool:
+        return letters(text) == letters(other) and other in (text, other.casefold())
+
+    pairs = [(text, other) for text, other in zip(texts, plainer, strict=True) if other]
+    return all(starmap(is_plainer, pairs)) and sum(len(a) - len(b) for a, b in pairs) >= 0
 
 
 def _role(cells: list[str]) -> str | None:

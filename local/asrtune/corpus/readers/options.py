@@ -12,6 +12,7 @@ class ReadOptions(NamedTuple):
     encoding: str = "utf-8"
     audio_column: str | None = None
     text_column: str | None = None
+    text_ctc_column: str | None = None
     ignored: frozenset[Path] = frozenset()  # folders of our own, which a search does not enter
     lang: str = ""  # if set, it outranks the corpus's own languages
     split: str = ""  # the set that the corpus was given as, if any

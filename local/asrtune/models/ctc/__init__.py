@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asrtune.config import DecodeConfig
 from asrtune.corpus.datadir import Utterance
-from asrtune.errors import UserError
 from asrtune.models.ctc.settings import Settings
 from asrtune.models.family import Family, Labeller, Texts
 from asrtune.models.source import read_json
@@ -44,9 +42,8 @@ class Ctc(Family):
             "lora" if Fitter(folder, Settings(**model_conf), texts()).keeps_vocabulary else "full"
         )
 
-    def check_decoding(self, config: DecodeConfig) -> None:
-        if config.beam_size > 1:
-            raise UserError("beam_size: a CTC model is decoded greedily. Leave it at 1.")
+    def decoding_keys(self, folder: Path) -> set[str]:
+        return set()
 
     def extra_weights(self, model_conf: Mapping[str, Any]) -> list[str]:
         adapter = Settings(**model_conf).adapter

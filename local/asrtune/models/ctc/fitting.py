@@ -13,11 +13,11 @@ from asrtune.models.ctc.vocabulary import (
     Pieces,
     Symbols,
     Vocabulary,
-    frames_needed,
     own_vocabulary,
     read_vocabulary,
 )
 from asrtune.models.family import Texts
+from asrtune.models.paths import frames_needed
 
 RECORD = "vocabulary.json"
 _TOLERATED_SHARE = 0.02  # of clips with a symbol that the model lacks; they are no new alphabet

@@ -8,8 +8,9 @@ from asrtune.models.ctc.fitting import RECORD
 from asrtune.models.ctc.frames import FrameCounter
 from asrtune.models.ctc.settings import Settings
 from asrtune.models.ctc.targets import Style
-from asrtune.models.ctc.vocabulary import frames_needed, own_vocabulary, read_vocabulary
+from asrtune.models.ctc.vocabulary import own_vocabulary, read_vocabulary
 from asrtune.models.family import Labeller, Measure
+from asrtune.models.paths import frames_needed
 from asrtune.models.window import Fit
 
 _COLD_STEPS = 2000  # a random head writes only blanks for hundreds of steps
@@ -41,7 +42,7 @@ class CtcLabeller(Labeller):
     def encode(self, text: str, lang: str) -> list[int]:
         return self.vocabulary.encode(self._style(text, lang)) if self.vocabulary else []
 
-    def measure(self, text: str, lang: str) -> Measure:
+    def measure(self, text: str, lang: str, text_ctc: str = "") -> Measure:
         ids, vocabulary = self.encode(text, lang), self.vocabulary
         fault = None if ids else "nothing to learn once case and punctuation are settled"
         if (

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import ctc_loss
 from torch.utils.checkpoint import checkpoint
 
+from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.models.ctc import network as stock
@@ -25,9 +26,10 @@ from asrtune.models.ctc.forward import (
 )
 from asrtune.models.ctc.head import feedback_of, replace_head
 from asrtune.models.ctc.labels import CtcLabeller
-from asrtune.models.ctc.paths import chunks, read_path
 from asrtune.models.ctc.settings import Settings
-from asrtune.models.recogniser import Batch, Recogniser, Transcript
+from asrtune.models.paths import long_path, read_path
+from asrtune.models.recogniser import Batch, Recogniser, first_layers
+from asrtune.models.transcript import Transcript
 from asrtune.models.window import Window
 
 _MIN_SAMPLES = SAMPLE_RATE // 8  # at least one frame in every architecture
@@ -67,7 +69,7 @@ class CtcRecogniser(Recogniser):
         for module in self.modules():
             if isinstance(module, nn.BatchNorm1d):
                 module.eval()
-        if mode and self.activation_checkpointing:
+        if self.recomputes:
             for layer in stock.layers_of(self.network):  # reentrant would cut LoRA's gradient
                 layer.forward = partial(checkpoint, type(layer).forward, layer, use_reentrant=False)
         return self
@@ -99,20 +101,16 @@ class CtcRecogniser(Recogniser):
         return torch.stack(total).sum()
 
     def transcribe(
-        self, windows: Sequence[Wave], lang: str, beam_size: int, abridged: bool = False
+        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
     ) -> list[Transcript]:
         if not (vocabulary := self.labeller.vocabulary):  # a model with no head says nothing
             return [Transcript("")] * len(windows)
         return [read_path(path, vocabulary, self._frame_seconds) for path in self._paths(windows)]
 
-    def transcribe_long(self, audio: Wave, lang: str, beam_size: int) -> Transcript:
-        """In overlapping chunks, whose middles are joined frame by frame."""
+    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         if not (vocabulary := self.labeller.vocabulary):
             return Transcript("")
-        path, frame_samples = [], round(self._frame_seconds * SAMPLE_RATE)
-        for heard, skipped, kept in chunks(len(audio)):
-            first, count = skipped // frame_samples, kept and kept // frame_samples
-            path += self._paths([audio[heard]])[0][first:][:count]
+        path = long_path(audio, lambda chunk: self._paths([chunk])[0], self._frame_seconds)
         return read_path(path, vocabulary, self._frame_seconds)
 
     def lora_targets(self) -> list[str]:
@@ -147,14 +145,11 @@ class CtcRecogniser(Recogniser):
         return fresh
 
     def lower_layers(self, count: int) -> list[nn.Module]:
-        layers = stock.layers_of(self.network)
-        if count > len(layers):
-            raise UserError(f"freeze_layers: the encoder has only {len(layers)} layers.")
         front = [m for name, m in self.network.named_modules() if name.endswith(_FRONT_ENDS)]
         for module in front:  # else the stock model still asks for the gradient of its input
             if hasattr(module, "_freeze_parameters"):
                 module._freeze_parameters()
-        return [*front, *layers[:count]]
+        return [*front, *first_layers(stock.layers_of(self.network), count)]
 
     def default_lr(self, lora: bool) -> float:
         """Those that hear the waveform were pretrained without text, and have further to go."""

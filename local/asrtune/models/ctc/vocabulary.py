@@ -4,7 +4,6 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -186,11 +185,6 @@ class Pieces(Vocabulary):
 
     def _files(self) -> dict[str, Any]:
         return {"tokenizer.json": self._stored}
-
-
-def frames_needed(ids: Sequence[int]) -> int:
-    """A blank must stand between two equal tokens."""
-    return len(ids) + sum(a == b for a, b in pairwise(ids))
 
 
 def read_vocabulary(folder: Path, adapter: str | None = None) -> Vocabulary | None:

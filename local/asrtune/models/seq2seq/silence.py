@@ -13,11 +13,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from asrtune.models.whisper.labels import FRAME_SECONDS
 from asrtune.models.window import ABRIDGED_SILENCE_SECONDS
 
-_SILENT_FRAMES = round(ABRIDGED_SILENCE_SECONDS / FRAME_SECONDS)
-_EDGE_FRAMES = 10  # the window's last frames draw much attention, so each stands only for itself
+_EDGE_SECONDS = 0.2  # the window's last frames draw much attention, so each stands only for itself
 
 
 class Layout(NamedTuple):
@@ -25,11 +23,12 @@ class Layout(NamedTuple):
     bias: Tensor  # (1, 1, 1, frames), added to the attention paid to each frame
 
 
-def abridge(frames: int, full_frames: int, phases: Sequence[float]) -> Layout:
+def abridge(frames: int, full_frames: int, frame_seconds: float, phases: Sequence[float]) -> Layout:
     """Each window's phase, from 0 to 1, shifts the positions that are sampled."""
-    first, count = frames - _SILENT_FRAMES, _SILENT_FRAMES - _EDGE_FRAMES
+    silent, edge = (round(s / frame_seconds) for s in (ABRIDGED_SILENCE_SECONDS, _EDGE_SECONDS))
+    first, count = frames - silent, silent - edge
     sampled = slice(first, first + count)
-    stride = (full_frames - _EDGE_FRAMES - first) / count
+    stride = (full_frames - edge - first) / count
     positions = torch.arange(frames).repeat(len(phases), 1)
     steps = torch.arange(count) + torch.tensor(phases, dtype=torch.float64)[:, None]
     positions[:, sampled] = first + (stride * steps).long()

@@ -1,16 +1,22 @@
-"""From the best token of each frame to text and word times, for audio of any length."""
+"""CTC: from the best token of each frame to text and word times, for audio of any length."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple, Protocol
 
-from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.models.ctc.vocabulary import Vocabulary
-from asrtune.models.recogniser import Transcript, Word
+from asrtune.corpus.audio import SAMPLE_RATE, Wave
+from asrtune.models.transcript import Transcript, Word
 
 # Both are whole numbers of frames in every architecture, so that chunks join without a seam.
 _CHUNK_SAMPLES = 20 * SAMPLE_RATE
 _CONTEXT_SAMPLES = 4 * SAMPLE_RATE  # heard on each side, and not kept
+
+
+class Spelling(Protocol):
+    def surface(self, number: int) -> str:
+        """What an output writes, with a space before a new word. Special ones write nothing."""
+
+    def text(self, ids: Sequence[int], /) -> str: ...
 
 
 class Chunk(NamedTuple):
@@ -27,7 +33,20 @@ def chunks(samples: int) -> Iterator[Chunk]:
         yield Chunk(slice(first, last), start - first, _CHUNK_SAMPLES if last < samples else None)
 
 
-def read_path(path: Sequence[int], vocabulary: Vocabulary, frame_seconds: float) -> Transcript:
+def long_path(audio: Wave, path_of: Callable[[Wave], list[int]], frame_seconds: float) -> list[int]:
+    """From overlapping chunks, whose middles are joined frame by frame."""
+    path, frame_samples = [], round(frame_seconds * SAMPLE_RATE)
+    for heard, skipped, kept in chunks(len(audio)):
+        path += path_of(audio[heard])[skipped // frame_samples :][: kept and kept // frame_samples]
+    return path
+
+
+def frames_needed(ids: Sequence[int]) -> int:
+    """A blank must stand between two equal tokens."""
+    return len(ids) + sum(a == b for a, b in pairwise(ids))
+
+
+def read_path(path: Sequence[int], vocabulary: Spelling, frame_seconds: float) -> Transcript:
     words: list[list[tuple[int, int, int]]] = [[]]  # each token, its first frame and its end
     ids, frame = [], 0
     for token, run in groupby(path):

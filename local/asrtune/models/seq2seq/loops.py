@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from asrtune.models.search import Decoder, search
+from asrtune.models.seq2seq.search import Decoder, search
 
 TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 _PHRASE_TOKENS = 8

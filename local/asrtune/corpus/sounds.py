@@ -1,0 +1,49 @@
+"""Recordings with no transcripts: noises, and the impulse responses of rooms."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from asrtune.corpus.audio import Wave, decode, to_wave
+from asrtune.corpus.kaldi import read_entries
+from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.rows import BadRow
+from asrtune.errors import UserError
+
+_MAX_BLOCKS = 10  # of 30 s; the rest of a longer recording is not used
+
+
+def list_sounds(source: Path) -> list[Path]:
+    """`source` is a folder, one audio file, or a `wav.scp` of files as ESPnet's options take."""
+    if source.is_dir():
+        named = (path for path in source.rglob("[!.]*") if has_audio_suffix(path.name))
+        files = sorted(filter(Path.is_file, named))
+    elif not source.exists():
+        raise UserError(f"augment: {source} does not exist.")
+    elif has_audio_suffix(source.name):
+        files = [source]
+    else:
+        files = [source.parent / (value or key) for key, value, _ in read_entries(source)]
+    if not files:
+        raise UserError(f"augment: {source} holds no audio.")
+    return files
+
+
+def check_sounds(files: Sequence[Path]) -> None:
+    """Before training, so that a bad one cannot stop it halfway."""
+    for file in files:
+        read_sound(file)
+
+
+@lru_cache(maxsize=16)
+def read_sound(file: Path) -> Wave:
+    try:
+        blocks = list(islice(decode(file), _MAX_BLOCKS))
+    except BadRow as fault:
+        raise UserError(f"augment: {file}: {fault}. Remove or mend it.") from None
+    if not any(block.any() for block in blocks):
+        raise UserError(f"augment: {file} is silent. Remove it.")
+    return to_wave(np.concatenate(blocks))

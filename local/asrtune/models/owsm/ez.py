@@ -1,0 +1,129 @@
+"""`engine: espnetez`: ESPnet's own trainer, on the model and the clips that asrtune prepared."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.errors import UserError
+from asrtune.models.engine import Assignment, Clips, Outcome
+from asrtune.models.owsm.espnet import espnetez
+from asrtune.models.owsm.recogniser import OwsmRecogniser
+
+_CRITERION = ["valid", "loss", "min"]
+_FIXED = ("best_model_criterion", "output_dir", "ngpu", "use_adapter")
+
+
+class EzEngine:
+    def __init__(self) -> None:
+        self._ez = espnetez()
+
+    def __call__(self, assignment: Assignment) -> Outcome:
+        model, folder = assignment.model, assignment.folder
+        assert isinstance(model, OwsmRecogniser)
+        if not assignment.masks:
+            model.network.specaug = None
+        config = self._config(assignment, on_gpu=model.device.type == "cuda")
+        trainer = self._ez.Trainer(
+            task="s2t",
+            train_config=config,
+            output_dir=str(folder / "train"),
+            stats_dir=str(folder / "stats"),
+            train_dataset=self._dataset(model, assignment.train),
+            valid_dataset=self._dataset(model, assignment.valid),
+            build_model_fn=lambda args: model.network,
+        )
+        with _only_weights_unpickled():
+            before = _passes(folder / "train/checkpoint.pth")
+            if not before:
+                trainer.collect_stats()
+            trainer.train()
+            passes = _passes(folder / "train/checkpoint.pth")
+        best = folder / "train/valid.loss.ave.pth"
+        model.network.load_state_dict(torch.load(best, map_location="cpu", weights_only=True))
+
+        def steps(epochs: list[tuple[int, float]]) -> int:
+            return sum(count // int(config["accum_grad"]) for count, _ in epochs)
+
+        return Outcome(steps(passes), sum(seconds for _, seconds in passes), steps(before))
+
+    def _dataset(self, model: OwsmRecogniser, clips: Clips) -> Any:
+        @lru_cache(maxsize=1)  # it asks for one field at a time
+        def example(number: int) -> dict[str, Any]:
+            window = clips[number]
+            texts = model.stock_example(window)
+            return {"speech": window.audio} | {k: np.array(v, np.int64) for k, v in texts.items()}
+
+        fields = {name: lambda n, name=name: example(n)[name] for name in example(0)}
+        return self._ez.dataset.ESPnetEZDataset(range(len(clips)), fields)
+
+    def _config(self, assignment: Assignment, on_gpu: bool) -> dict[str, Any]:
+        """ESPnet's defaults, then the run's settings in its words, then `engine_conf`."""
+        config, per_epoch = assignment.config, assignment.steps_per_epoch
+        passes = math.ceil(assignment.seconds_per_step / assignment.seconds_per_pass)
+        seconds = assignment.seconds_per_step / passes
+        defaults: dict[str, Any] = self._ez.get_ez_task("s2t").get_default_config()
+        for key in config.engine_conf:
+            if key not in defaults or key in _FIXED:
+                raise UserError(f"engine_conf.{key} is no setting that ESPnet's trainer can take.")
+        ours = {
+            "seed": config.seed,
+            "max_epoch": math.ceil(assignment.steps / per_epoch),
+            "num_iters_per_epoch": passes * min(assignment.steps, per_epoch),
+            "batch_type": "numel",
+            "batch_bins": round(seconds * SAMPLE_RATE) - 1,  # a batch is closed once it is over
+            "batch_size": 1,  # in collect_stats
+            "accum_grad": passes,
+            "optim": "adamw",
+            "optim_conf": {
+                "lr": config.lr or assignment.model.default_lr(lora=config.lora is not None),
+                "betas": config.betas,
+                "eps": config.epsilon,
+                "weight_decay": config.weight_decay,
+            },
+            "scheduler": "warmuplr",
+            "scheduler_conf": {"warmup_steps": max(assignment.warmup_steps, 1)},
+            "grad_clip": config.max_grad_norm,
+            "best_model_criterion": [_CRITERION],
+            "keep_nbest_models": config.keep_best,
+            "early_stopping_criterion": _CRITERION,
+            "patience": config.patience or None,
+            "ngpu": int(on_gpu),
+            "use_amp": on_gpu and config.precision != "fp32",
+            "num_workers": config.workers or 0,
+            "resume": True,
+            "allow_variable_data_keys": True,  # for OWSM-CTC's prefix
+            "num_att_plot": 0,
+            "use_matplotlib": False,
+        }
+        return defaults | ours | config.engine_conf
+
+
+@contextmanager
+def _only_weights_unpickled() -> Iterator[None]:
+    """ESPnet would unpickle anything in the checkpoint that it resumes from."""
+    numbers = [np.dtype, np.dtypes.Float64DType, np.float64(0).__reduce__()[0]]
+    with (
+        patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
+        torch.serialization.safe_globals([timedelta, *numbers]),  # type: ignore[list-item]
+    ):
+        yield
+
+
+def _passes(checkpoint: Path) -> list[tuple[int, float]]:
+    """For each finished epoch, its number of batches and their seconds."""
+    if not checkpoint.exists():
+        return []
+    epochs = torch.load(checkpoint, "cpu", weights_only=True, mmap=True)["reporter"]["stats"]
+    totals = [0, *(epoch["train"]["total_count"] for epoch in epochs.values())]
+    times = [epoch["train"]["time"].total_seconds() for epoch in epochs.values()]
+    return list(zip(np.diff(totals).tolist(), times, strict=True))

@@ -1,0 +1,78 @@
+"""Joint CTC and attention scores, for `search`.
+
+A token's CTC score is how much it changes the probability that the transcript begins with the
+tokens so far. The recursion over frames is linear, so it is written as cumulative sums.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from asrtune.models.seq2seq.search import Decoder
+
+_CANDIDATES = 40  # the decoder's likeliest tokens, which alone are scored; more than any beam
+_IMPOSSIBLE = -1e6  # finite, so that sums and differences stay numbers
+
+
+class JointDecoder:
+    def __init__(
+        self, decoder: Decoder, scores: Sequence[Tensor], weight: float, blank: int, end: int
+    ) -> None:
+        """`scores` are each clip's CTC log-probabilities (frames, vocabulary)."""
+        self._decoder, self._weight, self._blank, self._end = decoder, weight, blank, end
+        self._scores = pad_sequence(list(scores), batch_first=True, padding_value=_IMPOSSIBLE)
+        for padded, clip in zip(self._scores, scores, strict=True):
+            padded[len(clip) :, blank] = 0
+        self._state: tuple[Tensor, ...] = ()
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        attention = self._decoder.advance(tokens)
+        tokens = tokens.to(attention.device)
+        self._state = self._extended(tokens) if self._state else self._empty(len(tokens))
+        _, _, ends_in_token, ends_in_blank, so_far = self._state
+        best = attention.topk(min(_CANDIDATES, attention.shape[1]))
+        begins = self._starts(best.indices).logsumexp(-1)
+        whole = torch.logaddexp(ends_in_token[:, -1], ends_in_blank[:, -1])
+        begins = torch.where(best.indices == self._end, whole[:, None], begins)
+        begins = begins.masked_fill(best.indices == self._blank, _IMPOSSIBLE)
+        gain = (begins - so_far[:, None]).to(attention.dtype)
+        joint = (1 - self._weight) * best.values + self._weight * gain
+        return torch.full_like(attention, -torch.inf).scatter_(1, best.indices, joint)
+
+    def keep(self, rows: list[int], clips: list[int]) -> None:
+        self._decoder.keep(rows, clips)
+        self._state = tuple(part[rows] for part in self._state)
+
+    def _empty(self, rows: int) -> tuple[Tensor, ...]:
+        """For each row: its clip; its last token; the log-probability of having written its text
+        after 0, 1, ... frames, with a token last and with a blank last; that of its text as a
+        beginning."""
+        clips = torch.arange(rows, device=self._scores.device) // (rows // len(self._scores))
+        blanks = pad(self._scores[clips, :, self._blank].double().cumsum(-1), (1, 0))
+        none = torch.full_like(clips, self._blank)
+        return clips, none, torch.full_like(blanks, -torch.inf), blanks, blanks[:, 0]
+
+    def _extended(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        clips, starts = self._state[0], self._starts(tokens)[:, 0]
+        token = self._scores[clips, :, tokens[:, 0]].double()
+        blank = self._scores[clips, :, self._blank].double()
+        ends_in_token = _carried(starts, token)
+        ends_in_blank = _carried(ends_in_token[:, :-1] + blank, blank)
+        return clips, tokens[:, 0], ends_in_token, ends_in_blank, starts.logsumexp(-1)
+
+    def _starts(self, tokens: Tensor) -> Tensor:
+        """(rows, candidates, frames): the text so far, and then a token that starts at a frame."""
+        clips, last, ends_in_token, ends_in_blank, _ = self._state
+        either = torch.logaddexp(ends_in_token, ends_in_blank)
+        repeats = (tokens == last[:, None])[..., None]  # so a blank must come between
+        before = torch.where(repeats, ends_in_blank[:, None, :-1], either[:, None, :-1])
+        return before + self._scores[clips[:, None], :, tokens].double()
+
+
+def _carried(entering: Tensor, staying: Tensor) -> Tensor:
+    """In logarithms, y[0] = 0 and y[t + 1] = y[t] * staying[t] + entering[t]."""
+    total = staying.cumsum(-1)
+    return pad(total + (entering - total).logcumsumexp(-1), (1, 0), value=-torch.inf)

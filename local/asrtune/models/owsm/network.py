@@ -1,0 +1,84 @@
+"""ESPnet's model for a checkpoint, loaded and saved with every weight accounted for."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from asrtune.errors import UserError
+from asrtune.models.owsm import Settings
+from asrtune.models.owsm.checkpoint import Checkpoint
+from asrtune.models.owsm.espnet import stock_class, with_projection_named
+
+_UNUSED = {"use_flash_attn": False}
+
+
+def load(checkpoint: Checkpoint, settings: Settings) -> Any:
+    """Stock loading is not strict, and would leave a layer random for want of its weights."""
+    path = checkpoint.weights
+    try:
+        network = _build(checkpoint, settings)
+    except (TypeError, ValueError, AssertionError) as error:
+        raise UserError(f"ESPnet cannot build the model of {path}: {error}") from None
+    try:
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+        numbered = isinstance(network.encoder.embed.out, torch.nn.Sequential)
+        weights = weights.get("module", weights)  # as DeepSpeed nests them
+        named = with_projection_named(weights, numbered)
+        missing, unexpected = network.load_state_dict(named, strict=False)
+    except (RuntimeError, EOFError, pickle.UnpicklingError, AttributeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(f"{path} is damaged, or more than this model's weights: {cause}") from None
+    if unexpected:
+        raise UserError(
+            f"{path} has weights that its model lacks, such as {unexpected[0]}. "
+            "If they are an adapter's, merge it first."
+        )
+    if missing := [name for name in missing if name in dict(network.named_parameters())]:
+        raise UserError(f"{path} lacks {len(missing)} weights, such as {missing[0]}.")
+    return network.float()  # the feature statistics come as float64
+
+
+def save(network: Any, checkpoint: Checkpoint, folder: Path) -> None:
+    numbered = checkpoint.conf("encoder")["input_layer"] == "conv2d"  # so both releases read it
+    weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    torch.save(with_projection_named(weights, numbered), checkpoint.copy_without_weights(folder))
+
+
+def front_end(checkpoint: Checkpoint) -> Any:
+    return stock_class("DefaultFrontend")(**checkpoint.conf("frontend"))
+
+
+def _build(checkpoint: Checkpoint, settings: Settings) -> Any:
+    conf, size = checkpoint.conf, len(checkpoint.tokens)
+    rate, attention_rate = float(settings.dropout), float(settings.attention_dropout)
+    shared = _UNUSED | {"dropout_rate": rate, "positional_dropout_rate": rate}
+    encoding = shared | {"attention_dropout_rate": attention_rate}
+    kind = "EBranchformerEncoder" if checkpoint.has_decoder else "EBranchformerCTCEncoder"
+    encoder = stock_class(kind)(checkpoint.bins, **conf("encoder") | encoding)
+    statistics = {"stats_file": checkpoint.statistics}
+    parts = {
+        "vocab_size": size,
+        "token_list": checkpoint.tokens,
+        "frontend": front_end(checkpoint),
+        "specaug": stock_class("SpecAug")(**conf("specaug")),
+        "normalize": stock_class("GlobalMVN")(**conf("normalize") | statistics),
+        "encoder": encoder,
+        "ctc": stock_class("CTC")(size, encoder.output_size(), **conf("ctc")),
+    }
+    if not checkpoint.has_decoder:
+        if settings.ctc_weight:
+            raise UserError("model_conf.ctc_weight: OWSM-CTC has no other loss to weigh against.")
+        prompts = conf("promptencoder") | encoding | {"input_layer": None}
+        parts["prompt_encoder"] = stock_class("TransformerEncoder")(
+            prompts["output_size"], **prompts
+        )
+        return stock_class("ESPnetS2TCTCModel")(**parts, **conf("model"))
+    decoding = shared | {f"{of}_attention_dropout_rate": attention_rate for of in ("self", "src")}
+    decoder = stock_class("TransformerDecoder")(
+        size, encoder.output_size(), **conf("decoder") | decoding
+    )
+    weight = {"ctc_weight": settings.ctc_weight} if settings.ctc_weight else {}
+    parts |= {"decoder": decoder, "preencoder": None, "postencoder": None}
+    return stock_class("ESPnetS2TModel")(**parts, **conf("model") | weight)

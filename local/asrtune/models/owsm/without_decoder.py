@@ -1,0 +1,103 @@
+"""OWSM-CTC: an encoder alone, which hears the language, the task and a prompt beside the audio."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from accelerate.utils import send_to_device
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from asrtune.config import DecodeConfig
+from asrtune.corpus.audio import Wave, padded
+from asrtune.models.owsm.labels import PREFIX_FRAMES
+from asrtune.models.owsm.recogniser import OwsmRecogniser, Targets
+from asrtune.models.paths import long_path, read_path
+from asrtune.models.recogniser import Batch
+from asrtune.models.seq2seq.batch import Groups, Sound
+from asrtune.models.seq2seq.layers import Ragged
+from asrtune.models.transcript import Transcript
+from asrtune.models.window import Window
+
+
+class _Heard(NamedTuple):
+    """One group of windows."""
+
+    sound: Sound
+    prefix: Tensor  # (windows, 2)
+    prompts: Tensor  # (windows, tokens)
+    prompt_lengths: Tensor
+
+
+class _Inputs(NamedTuple):
+    heard: list[_Heard]
+    written: list[Targets]
+    spoken: list[Targets]  # for the layers that were only ever taught to transcribe
+
+
+class OwsmCtc(OwsmRecogniser):
+    def collate(self, windows: Sequence[Window]) -> Batch:
+        groups = Groups(windows)
+        examples = [list(map(self.stock_example, group)) for group in groups.windows]
+        written, spoken = (
+            [Targets.of([e[name] for e in group], self.labeller.blank) for group in examples]
+            for name in ("text", "text_ctc")
+        )
+        count = sum(sum(targets.lengths) for targets in written)
+        return Batch(_Inputs(self._to_hear(groups), written, spoken), count)
+
+    def forward(self, inputs: _Inputs) -> Tensor:
+        """ESPnet's loss, before it is divided by the number of windows."""
+        targets = [inputs.spoken if only else inputs.written for only in self.network.ctc_asr_only]
+        return self.ctc_loss(*self._encode(inputs.heard), targets)
+
+    def stock_example(self, window: Window) -> dict[str, list[int]]:
+        labeller = self.labeller
+        prefix = labeller.language_and_task(window.lang)
+        return {
+            "prefix": prefix,
+            "text": prefix + labeller.spoken(window, for_ctc=False),
+            "text_prev": labeller.prompt(window.prompt, labeller.max_positions)[1:]
+            or [labeller.no_prompt],
+            "text_ctc": prefix + labeller.spoken(window, for_ctc=True),
+        }
+
+    def transcribe(
+        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
+    ) -> list[Transcript]:
+        return list(map(self._read, self._paths(Groups.to_decode(windows, lang, abridged))))
+
+    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
+        def path_of(chunk: Wave) -> list[int]:
+            window = padded(chunk, self.labeller.window_seconds)
+            return self._paths(Groups.to_decode([window], lang))[0][PREFIX_FRAMES:]
+
+        return self._read(long_path(audio, path_of, self.framing.frame_seconds))
+
+    def _read(self, path: list[int]) -> Transcript:
+        return Transcript(read_path(path, self.labeller, self.framing.frame_seconds).text)
+
+    def _paths(self, groups: Groups) -> list[list[int]]:
+        encoded = self._encode(send_to_device(self._to_hear(groups), self.device))[0]
+        best = [self.network.ctc.ctc_lo(group).argmax(-1) for group in encoded.groups()]
+        return groups.as_given([path for rows in best for path in rows.tolist()])
+
+    def _to_hear(self, groups: Groups) -> list[_Heard]:
+        heard = []
+        for sound, windows in zip(groups.sounds(self.framing), groups.windows, strict=True):
+            examples = list(map(self.stock_example, windows))
+            prompts = [torch.tensor(example["text_prev"]) for example in examples]
+            prefix = torch.tensor([example["prefix"] for example in examples])
+            lengths = torch.tensor(list(map(len, prompts)))
+            heard.append(_Heard(sound, prefix, pad_sequence(prompts, batch_first=True), lengths))
+        return heard
+
+    def _encode(self, heard: list[_Heard]) -> tuple[Ragged, list[list[Tensor]]]:
+        network, memories, biases = self.network, [], []
+        for _, _, prompts, lengths in heard:
+            memory = network.prompt_encoder(network.pos_enc(network.embed(prompts)), lengths)[0]
+            memories.append(network.prompt_proj(memory))
+            padding = torch.arange(prompts.shape[1], device=lengths.device) >= lengths[:, None]
+            biases.append(torch.where(padding, -torch.inf, 0.0)[:, None, None])
+        prefixes = [network.embed_proj(network.embed(group.prefix)) for group in heard]
+        return self.encode([group.sound for group in heard], prefixes, Ragged.of(memories, biases))

@@ -1,0 +1,125 @@
+"""From windows to tensors."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from asrtune.corpus.audio import SAMPLE_RATE, Wave
+from asrtune.models.seq2seq.labels import Labels
+from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
+from asrtune.models.seq2seq.silence import Layout, abridge
+from asrtune.models.window import Window
+
+Item = TypeVar("Item")
+
+
+class Framing(NamedTuple):
+    """How a model cuts up audio."""
+
+    hop_samples: int  # of its features
+    bins: int
+    frame_seconds: float  # of its encoder
+    frames: Callable[[int], int]  # for a number of samples
+    full_frames: int
+
+
+class Sound(NamedTuple):
+    """Windows of one length. An encoder has no mask, so padding would change what it hears."""
+
+    audio: Tensor  # (windows, samples)
+    sounding: int  # after this many samples, all of them are zero
+    masked_frames: Tensor  # (windows, frames of features, 1)
+    masked_bins: Tensor  # (windows, 1, bins)
+    layout: Layout | None  # if they are abridged
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.layout.bias if self.layout else None
+
+    def masked(self, features: Tensor) -> Tensor:
+        """`features` are (windows, frames, bins)."""
+        return features.masked_fill(
+            self.masked_frames[:, : features.shape[1]] | self.masked_bins, 0
+        )
+
+
+class Text(NamedTuple):
+    """What a decoder is fed and should write, for all groups laid end to end."""
+
+    tokens: Tensor
+    positions: Tensor
+    spans: list[Span]
+    scored: Tensor
+    targets: Tensor
+
+    def logits(self, decoder: TextDecoder, audio: Ragged, recompute: bool) -> Tensor:
+        """For the targets alone."""
+        x = Ragged(decoder.embed(self.tokens, self.positions), self.spans)
+        for block in decoder.blocks:
+            x = run(block, recompute, x, audio)
+        logits: Tensor = decoder.output(decoder.norm(x.values[self.scored]))
+        return logits.float()
+
+
+class Groups:
+    """A batch, sorted into windows of one length and kind."""
+
+    def __init__(self, windows: Sequence[Window]) -> None:
+        members = defaultdict(list)
+        for n, window in enumerate(windows):
+            members[len(window.audio), window.silence_phase is None].append(n)
+        self.windows = [[windows[n] for n in group] for group in members.values()]
+        self._order = np.argsort([n for group in members.values() for n in group]).tolist()
+
+    @classmethod
+    def to_decode(cls, audio: Sequence[Wave], lang: str, abridged: bool = False) -> "Groups":
+        return cls([Window(a, (), lang, silence_phase=0.5 if abridged else None) for a in audio])
+
+    def sounds(self, framing: Framing) -> list[Sound]:
+        return [_sound(group, framing) for group in self.windows]
+
+    def text(self, label: Callable[[Window], Labels]) -> Text:
+        fed, scored, targets, offset = [], [], [], 0
+        for group in self.windows:
+            labels = list(map(label, group))
+            # Attention is causal, so what pads a row is never seen.
+            fed.append(pad_sequence([torch.tensor(x.tokens[:-1]) for x in labels], True))
+            for tokens, positions in labels:
+                scored += [offset + position - 1 for position in positions]
+                targets += [tokens[position] for position in positions]
+                offset += fed[-1].shape[1]
+        return Text(
+            tokens=torch.cat([rows.flatten() for rows in fed]),
+            positions=torch.cat([torch.arange(rows.shape[1]).repeat(len(rows)) for rows in fed]),
+            spans=[Span(len(rows), rows.shape[1]) for rows in fed],
+            scored=torch.tensor(scored),
+            targets=torch.tensor(targets),
+        )
+
+    def as_given(self, results: Sequence[Item]) -> list[Item]:
+        """From the order of the groups to that of the batch."""
+        return [results[n] for n in self._order]
+
+
+def _sound(windows: Sequence[Window], framing: Framing) -> Sound:
+    audio, bins = np.stack([window.audio for window in windows]), framing.bins
+    samples, rate = audio.shape[1], SAMPLE_RATE / framing.hop_samples
+    frames = torch.zeros(len(windows), samples // framing.hop_samples + 1, 1, dtype=torch.bool)
+    bands = torch.zeros(len(windows), 1, bins, dtype=torch.bool)
+    for n, window in enumerate(windows):
+        for start, end in window.masks.times:
+            frames[n, round(start * rate) : round(end * rate)] = 1
+        for low, high in window.masks.bands:
+            bands[n, 0, round(low * bins) : round(high * bins)] = 1
+    layout = None
+    if phases := [w.silence_phase for w in windows if w.silence_phase is not None]:
+        layout = abridge(
+            framing.frames(samples), framing.full_frames, framing.frame_seconds, phases
+        )
+    sounding = samples - int(np.flip(audio.any(axis=0)).argmax())
+    return Sound(torch.from_numpy(audio), sounding, frames, bands, layout)

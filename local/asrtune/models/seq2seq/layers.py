@@ -1,0 +1,104 @@
+"""Transformer layers over sequences of many lengths at once, made of a stock model's own modules.
+
+All frames lie end to end in one (frames, width) tensor, so each linear layer runs once, on no
+padding, however many lengths a batch has. Only attention looks at one group at a time.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+Apply = Callable[[Tensor], Tensor]
+
+
+class Span(NamedTuple):
+    """A group of sequences of one length."""
+
+    rows: int
+    length: int
+    bias: Tensor | None = None  # added to the attention paid to each position
+
+
+class Ragged(NamedTuple):
+    values: Tensor
+    spans: Sequence[Span]
+
+    @classmethod
+    def of(cls, groups: Sequence[Tensor], biases: Iterable[Tensor | None]) -> "Ragged":
+        spans = [Span(len(g), g.shape[1], bias) for g, bias in zip(groups, biases, strict=True)]
+        return cls(torch.cat([group.flatten(0, 1) for group in groups]), spans)
+
+    def groups(self) -> list[Tensor]:
+        """Views of shape (rows, length, width)."""
+        parts = self.values.split([span.rows * span.length for span in self.spans])
+        return [part.unflatten(0, span[:2]) for part, span in zip(parts, self.spans, strict=True)]
+
+    def map(self, function: Apply) -> "Ragged":
+        return Ragged(function(self.values), self.spans)
+
+
+@dataclass(frozen=True)
+class Attention:
+    norm: Apply  # of the layer's input
+    query: Apply
+    key: Apply
+    value: Apply
+    output: Apply
+    heads: int
+    dropout: float  # 0 outside training, here and below
+
+    def __call__(self, x: Ragged, source: Ragged | None = None, causal: bool = False) -> Tensor:
+        """With no `source`, `x` attends to itself."""
+        x = x.map(self.norm)
+        source = source or x
+        parts = x.map(self.query), source.map(self.key), source.map(self.value)
+        queries, keys, values = (map(self.by_head, part.groups()) for part in parts)
+        mixed = [
+            scaled_dot_product_attention(q, k, v, span.bias, self.dropout, causal)
+            for q, k, v, span in zip(queries, keys, values, source.spans, strict=True)
+        ]
+        return self.output(torch.cat([m.transpose(1, 2).flatten(0, 1) for m in mixed]).flatten(1))
+
+    def by_head(self, x: Tensor) -> Tensor:
+        """(rows, length, width) to (rows, heads, length, width of a head)."""
+        heads: Tensor = x.unflatten(2, (self.heads, -1))
+        return heads.transpose(1, 2)
+
+
+@dataclass(frozen=True)
+class Block:
+    """An encoder's layer, or, with `audio_attention`, a decoder's."""
+
+    attention: Attention
+    audio_attention: Attention | None
+    feed_forward: Apply  # with its norm
+    dropout: float
+
+    def __call__(self, x: Ragged, audio: Ragged | None = None) -> Ragged:
+        def add(branch: Tensor) -> Ragged:
+            return Ragged(x.values + dropout(branch, self.dropout), x.spans)
+
+        x = add(self.attention(x, causal=self.audio_attention is not None))
+        if self.audio_attention:
+            x = add(self.audio_attention(x, audio))
+        return add(self.feed_forward(x.values))
+
+
+class TextDecoder(NamedTuple):
+    embed: Callable[[Tensor, Tensor], Tensor]  # tokens, and their positions
+    blocks: list[Block]
+    norm: Apply
+    output: nn.Linear
+
+
+def run(layer: Callable[..., Ragged], recompute: bool, *inputs: Any) -> Ragged:
+    if not recompute:
+        return layer(*inputs)
+    # The reentrant kind would cut the gradient to adapters behind frozen layers.
+    output: Ragged = checkpoint(layer, *inputs, use_reentrant=False)
+    return output

@@ -1,0 +1,25 @@
+"""From encoded windows to their transcripts."""
+
+from collections.abc import Callable, Sequence
+
+from asrtune.models.seq2seq.labels import WindowLabeller
+from asrtune.models.seq2seq.layers import Ragged
+from asrtune.models.seq2seq.loops import search_without_loops
+from asrtune.models.seq2seq.search import Decoder
+from asrtune.models.transcript import Transcript
+
+
+def write_texts(
+    start: Callable[[Sequence[int]], Decoder],
+    encoded: Ragged,
+    labeller: WindowLabeller,
+    lang: str,
+    beam_size: int,
+) -> list[Transcript]:
+    """`start` makes a decoder for some of the clips in `encoded`."""
+    prefix = labeller.prefix(lang)
+    room = labeller.max_positions - len(prefix)
+    # Only a loop writes more tokens than there are frames.
+    limits = [min(room, span.length) for span in encoded.spans for _ in range(span.rows)]
+    found, looped = search_without_loops(start, prefix, labeller.specials.end, limits, beam_size)
+    return [Transcript(labeller.text(tokens), n in looped) for n, tokens in enumerate(found)]
