@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 from transformers import (
     AutoFeatureExtractor,
@@ -33,6 +34,7 @@ _NO_DROPOUT = dict.fromkeys(
     ),
     0.0,
 )
+_LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj", "intermediate_dense", "output_dense"]
 _EPOCHS, _WARMUP_STEPS = 15, 20  # the example warms up for 500, which here would be 20 epochs
 
 
@@ -60,6 +62,7 @@ def main() -> None:
     parser.add_argument("experiment", type=Path, help="exp/TAG after stage 2, whose clips are used")
     parser.add_argument("out", type=Path)
     parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--method", choices=("full", "lora"), default="full")
     parser.add_argument("--target", type=float, help="CER to reach with a new head; else one epoch")
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--check_every", type=int, default=26, help="steps")
@@ -91,6 +94,9 @@ def main() -> None:
         **head,
     )
     model.freeze_feature_encoder()
+    if args.method == "lora":
+        adapters = peft.LoraConfig(r=16, lora_alpha=32, target_modules=_LORA_TARGETS)
+        model = peft.get_peft_model(model, adapters)
 
     def features(u: Utterance) -> Any:
         return extractor(u.load(), sampling_rate=16_000).input_values[0]

@@ -26,10 +26,16 @@ CHANGED = {"train": 1.25, "valid": 1.24, "test": 1.26}
 NOISE = 0.1  # of the clip's level: 20 dB
 SETTINGS = (
     "batch_seconds=8",
-    "lr=4e-3",
+    "lr=3e-3",
     "patience=0",
     "augment={speeds: [1], time_masks_per_second: 0, band_masks: 0}",
 )
+MEMORISING = (
+    "warmup_share=0.2",
+    "model_conf.ctc_weight=0.6",
+    "validate_every_steps=9999",
+)
+ADAPTING = ("epochs=20", "batch_seconds=4", "validate_every_steps=60")
 
 
 class Clip(NamedTuple):
@@ -78,19 +84,29 @@ def main() -> None:
     folder, clips = args.workdir.resolve(), demo_clips()
 
     def train(name: str, data: Path, model: Path, method: str, *settings: str) -> Path:
-        command: list[object] = [ROOT / "run.sh", "--data", data, "--lang", "it", "--workdir", folder / name]
+        command: list[object] = [
+            ROOT / "run.sh",
+            "--data",
+            data,
+            "--lang",
+            "it",
+            "--workdir",
+            folder / name,
+        ]
         command += ["--model", model, "--method", method, "--tag", "run"]
         timed([*command, *(f"--set={s}" for s in (*SETTINGS, *settings))], folder / f"{name}.log")
         return Path(folder, name, "exp/run")
 
-    memorising = ["windows.mode=padded", "epochs=60", "validate_every_steps=10000"]
     plain = write_copies(folder / "plain", clips, AS_RECORDED)
     start = untrained(args.kind, folder / "untrained", clips)
-    base = train("pretrain", plain, start, "full", *memorising) / "model"
+    base = (
+        train("pretrain", plain, start, "full", *MEMORISING, "windows.mode=padded", "epochs=150")
+        / "model"
+    )
     changed = write_copies(folder / "changed", clips, CHANGED, NOISE)
     print(f"pretrained, on its own clips: CER {_stock_cer(base, folder / 'pretrain/data/train')}")
     for engine in args.engines:
-        run = train(engine, changed, base, "lora", "epochs=15", f"engine={engine}")
+        run = train(engine, changed, base, "lora", *ADAPTING, f"engine={engine}")
         ours = json.loads((run / "results.json").read_bytes())["sets"]["test"]
         seconds = json.loads((run / "train.json").read_bytes())["step_seconds"]
         before, after = (

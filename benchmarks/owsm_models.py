@@ -63,16 +63,20 @@ def make(kind: str, folder: Path, texts: Sequence[str], audio: Wave, size: Size 
     return folder
 
 
+def stock_module(name: str) -> Any:
+    keep_offline()
+    return require(f"espnet2.bin.{name}")
+
+
 def stock(folder: Path, **options: Any) -> Any:
     """ESPnet's own way to decode with the model in `folder`."""
-    keep_offline()
     meta = yaml.safe_load((folder / "meta.yaml").read_bytes())
     files = meta["files"] | meta["yaml_files"]
     with chdir(folder):
         if "e_branchformer_ctc" in Path(files["s2t_train_config"]).read_text(encoding="utf-8"):
-            made = require("espnet2.bin.s2t_inference_ctc").Speech2TextGreedySearch
+            made = stock_module("s2t_inference_ctc").Speech2TextGreedySearch
         else:
-            made = require("espnet2.bin.s2t_inference").Speech2Text
+            made = stock_module("s2t_inference").Speech2Text
         speech2text = made(**files, **options)
         speech2text.tokenizer.text2tokens("a")  # it would open its file at the first use
     return speech2text

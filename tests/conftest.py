@@ -79,7 +79,11 @@ def memorised_owsm(tmp_path_factory, small_owsm, owsm_clips):
     """Stands in for a pretrained v3.1: it knows `owsm_clips` by heart."""
     folder = tmp_path_factory.mktemp("memorised")
     table = owsm_adapt.write_copies(folder / "plain", owsm_clips, owsm_adapt.AS_RECORDED)
-    settings = ["epochs=70", "validate_every_steps=10000", "windows.timestamp_share=0.6"]
+    settings = [
+        *owsm_adapt.MEMORISING,
+        "epochs=70",
+        "windows={packed_share: 0.1, abridged_share: 0.9}",
+    ]
     options = {"data": table, "lang": "it", "model": small_owsm("v3.1"), "method": "full"}
     chosen = experiment(folder, *owsm_adapt.SETTINGS, *settings, max_eval_clips=2, **options)
     run_stages(chosen, "prepare", "stats", "train")

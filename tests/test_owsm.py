@@ -1,5 +1,6 @@
 """OWSM beside ESPnet's own forward pass and decoding, on small models of the published kinds."""
 
+import re
 import shutil
 from itertools import groupby, product
 
@@ -18,10 +19,16 @@ from asrtune.errors import UserError
 from asrtune.models import Owsm
 from asrtune.models.lora import add_adapters
 from asrtune.models.owsm.joint import JointDecoder
+from asrtune.models.owsm.long import Timed, transcribe_long
 from asrtune.models.window import Segment, Window
 from helpers import GREEDY
 
 KINDS = pytest.mark.parametrize("kind", owsm_models.KINDS)
+
+
+@pytest.fixture(scope="module")
+def labeller(small_owsm):
+    return Owsm().load_labeller(small_owsm("v4"), {})
 
 
 def load(folder, **settings):
@@ -60,8 +67,7 @@ def test_labels_are_those_of_espnets_preprocessor(small_owsm, owsm_clips):
     assert timed["text_prev"] == ids(third)
 
 
-def test_text_stays_text_and_what_cannot_be_taught_is_named(small_owsm):
-    labeller = Owsm().load_labeller(small_owsm("v4"), {})
+def test_text_stays_text_and_what_cannot_be_taught_is_named(labeller):
     assert labeller.languages.ids["ita"] not in labeller.encode("a <ita> b")
     assert labeller.measure("a ø", "it").fault.endswith("lacks: ø")
     assert labeller.measure("a", "it", text_ctc="a ø").fault
@@ -133,8 +139,11 @@ def test_every_search_finds_the_memorised_text_in_any_batch(memorised_owsm, owsm
 
 
 class Indifferent:
+    def __init__(self, size):
+        self.size = size
+
     def advance(self, tokens):
-        return torch.zeros(len(tokens), 4)
+        return torch.zeros(len(tokens), self.size)
 
     def keep(self, rows, clips):
         pass
@@ -151,21 +160,66 @@ def test_joint_scores_add_up_to_the_probability_of_a_beginning(text, seed):
         if written[: len(text)] == text:
             probability = scores[range(5), path].sum().exp().item()
             begins, whole = begins + probability, whole + probability * (written == text)
-    decoder, total, totals = JointDecoder(Indifferent(), [longer, scores], 1.0, 0, 3), 0.0, [0.0]
+    decoder, total, totals = JointDecoder(Indifferent(4), [longer, scores], 1.0, 0, 3), 0.0, [0.0]
     for last, token in zip([3, *text], [*text, 3], strict=True):
         total += decoder.advance(torch.tensor([[last], [last]]))[1, token].item()
         totals.append(total)
     assert np.exp(totals[-2:]) == pytest.approx([begins, whole], rel=1e-3)
 
 
+@given(st.randoms(use_true_random=False))
+def test_timestamps_follow_the_rules_of_stock_decoding(random):
+    """Ids: 0 to 2 are text, 3 the end, 4 to 9 times, 10 the start and 11 <notimestamps>."""
+    stock = owsm_models.stock_module("s2t_inference").ScoreFilter(11, 4, 9, 10, 3, 12)
+    decoder, written = Timed(Indifferent(12), range(4, 10), end=3), [10, 0, 0]
+    for _ in range(12):
+        scores = decoder.advance(torch.tensor([written[-1:]]))[0]
+        assert torch.equal(scores, stock.score(torch.tensor(written), None, None)[0])
+        written.append(random.choice([n for n in range(10) if scores[n] == 0]))
+        if written[-1] == 3:
+            break
+
+
+class Reciting:
+    def __init__(self, tokens, size):
+        self.tokens, self.size = iter(tokens), size
+
+    def advance(self, _):
+        return torch.full((1, self.size), -9.0).index_fill(1, torch.tensor([next(self.tokens)]), 0)
+
+    def keep(self, rows, clips):
+        pass
+
+
+@given(st.lists(st.tuples(st.floats(0.1, 3), st.floats(0.5, 20)), min_size=1, max_size=9))
+def test_every_sentence_of_a_long_recording_is_written_once(labeller, owsm_clips, layout):
+    """By a decoder that is always right, and writes nonsense for speech that is cut off."""
+    times = np.cumsum(layout).reshape(-1, 2)
+    sentences = [Segment(c.text, *span) for c, span in zip(owsm_clips, times, strict=False)]
+
+    def listen(window):
+        now, heard = window[0], []  # each sample holds its own time
+        for text, start, end in ((s.text, s.start - now, s.end - now) for s in sentences):
+            if -0.05 < start < 29.9:
+                heard.append(Segment(text if end <= 30 else "e e", max(start, 0), end))
+        silence = [Segment("", 0, 30)]
+        tokens = labeller.labels(Window(None, heard or silence, "it", timestamps=True)).tokens
+        return lambda _: Reciting(tokens[3:], labeller.specials.prompt + 1)
+
+    clock = np.arange(times[-1, 1] * 16000, dtype=np.float32) / 16000
+    found = transcribe_long(clock, listen, labeller, "it", beam_size=1, max_tokens=500)
+    assert found.text == " ".join(sentence.text for sentence in sentences)
+
+
 @torch.no_grad()
-def test_a_long_recording_is_decoded_as_stock_decodes_it(memorised_owsm, owsm_clips):
-    audio = np.concatenate([np.pad(clip.audio, (0, 6000)) for clip in owsm_clips[:30]])
-    assert len(audio) > 40 * 16000
-    stock = owsm_models.stock(memorised_owsm, lang_sym="<ita>", beam_size=1)
-    expected = [word for _, _, text in stock.decode_long(audio) for word in text.split()]
-    found = load(memorised_owsm).transcribe_long(audio, "it", GREEDY)
-    assert found.text.split() == expected and len(expected) > 10
+def test_a_long_recording_gets_the_text_of_stock_decode_long(small_owsm, owsm_clips):
+    model, audio = load(small_owsm("v4")), np.concatenate([c.audio for c in owsm_clips[:30]])
+    stock = owsm_models.stock(small_owsm("v4"), lang_sym="<ita>", beam_size=1, maxlenratio=-12.0)
+    model.framing = model.framing._replace(full_frames=12)  # random weights never end a text
+    for network in (model.network, stock.s2t_model):
+        network.decoder.output_layer.bias[model.labeller.times] -= 9  # and would write only times
+    expected = re.sub(r"<\w+>|\s", "", "".join(text for _, _, text in stock.decode_long(audio)))
+    assert model.transcribe_long(audio, "it", GREEDY).text.replace(" ", "") == expected != ""
 
 
 @torch.no_grad()

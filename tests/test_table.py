@@ -195,3 +195,20 @@ def test_options_settle_a_doubt(read):
     assert texts(read("c1|Mr. One|Mister One\n", text_column="3")) == [("c1", "Mister One")]
     with pytest.raises(UserError, match="no column 'txt'"):
         read(CLEAN, text_column="txt")
+
+
+def test_a_third_column_is_ctc_text_if_it_restates_the_second_or_is_named(read):
+    def both(content, **options):
+        return [(row.name, row.text, row.text_ctc) for row in read(content, **options).rows]
+
+    assert both("clips/a.wav,晴れ。,晴れ\n") == [("a", "晴れ。", "晴れ")]
+    assert both("clips/a.wav,Hi there!,hi there\n") == [("a", "Hi there!", "hi there")]
+    assert both("clips/a.wav,雨だ。,雨 だ\n") == [("a", "雨だ。", "雨 だ")]
+    reading = "clips/a.wav,晴れ。,はれ\n"
+    assert both(reading, text_ctc_column="3") == [("a", "晴れ。", "はれ")]
+    assert both(reading, text_column="2") == [("a", "晴れ。", "")]
+    for content in (reading, "clips/a.wav,hi there,Hi there\n"):
+        with pytest.raises(UserError, match="column 2 and column 3"):
+            read(content)
+    with pytest.raises(UserError, match="--text_ctc_column"):
+        read(CLEAN, text_ctc_column="kana")

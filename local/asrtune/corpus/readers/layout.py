@@ -14,6 +14,7 @@ from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.errors import UserError
 from asrtune.language import is_code
+from asrtune.scoring.normalise import is_unspaced
 
 Record = tuple[int, list[str]]  # a line's number, and its cells
 SAMPLE_RECORDS = 200
@@ -122,7 +123,7 @@ def _by_content(
     rest = {n: cells for n, cells in rest.items() if cells}
     numeric = [n for n, cells in rest.items() if all(map(_NUMBER.fullmatch, cells))]
     if "text" not in found:
-        wordy = [n for n, cells in rest.items() if any(" " in cell for cell in cells)]
+        wordy = [n for n, cells in rest.items() if _is_wordy(cells)]
         # Single words under another name are more likely a label, such as a gender.
         rivals = wordy or [n for n in rest if n not in numeric and not has_header]
         if options.text_column or not rivals:
@@ -145,6 +146,12 @@ def _by_content(
     return found | {role: n for role, n in guesses if role and roles.count(role) == 1}
 
 
+def _is_wordy(cells: list[str]) -> bool:
+    """In a script without spaces, sentences are told from labels by their variety."""
+    varied = 2 * len(set(cells)) > len(cells)
+    return any(" " in cell for cell in cells) or (varied and is_unspaced(cells))
+
+
 def _restates(texts: list[str], plainer: list[str]) -> bool:
     """Whether a column only takes case, punctuation or spaces away, as ESPnet's CTC text does."""
 
@@ -161,7 +168,7 @@ def _restates(texts: list[str], plainer: list[str]) -> bool:
 def _role(cells: list[str]) -> str | None:
     """What an optional column can be told for."""
     values = set(cells)
-    if any(" " in cell or re.fullmatch(r"\d+[.,]\d+", cell) for cell in values):
+    if _is_wordy(cells) or any(re.fullmatch(r"\d+[.,]\d+", cell) for cell in values):
         return None
     if all(map(split_named, values)):
         return "split"

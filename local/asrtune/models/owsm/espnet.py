@@ -4,8 +4,8 @@ import re
 import sys
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
-from types import ModuleType
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 from asrtune.errors import UserError
@@ -53,7 +53,7 @@ def espnetez() -> Any:
 
 def keep_offline() -> None:
     """ESPnet's tasks import a phonemiser for speech synthesis, which then downloads NLTK's data."""
-    sys.modules.setdefault("g2p_en", ModuleType("g2p_en"))
+    sys.modules.setdefault("g2p_en", module_from_spec(ModuleSpec("g2p_en", None)))
 
 
 def with_projection_named(weights: dict[str, Any], numbered: bool) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class EzEngine:
             train_dataset=self._dataset(model, assignment.train),
             valid_dataset=self._dataset(model, assignment.valid),
             build_model_fn=lambda args: model.network,
+            required=[],  # the model is built already
         )
         with _only_weights_unpickled():
             before = _passes(folder / "train/checkpoint.pth")

@@ -33,7 +33,7 @@ def transcribe_long(
         start = listen(padded(audio[offset : offset + window], labeller.window_seconds))
 
         def timed(chosen: Sequence[int], start: Start = start) -> Decoder:
-            return _Timed(start(chosen), times, end)
+            return Timed(start(chosen), times, end)
 
         (tokens,), looped = search_without_loops(timed, prefix, end, [max_tokens], beam_size)
         kept, time = _settled(tokens, times, round(_EDGE_SECONDS / step))
@@ -56,7 +56,7 @@ def _settled(tokens: Sequence[int], times: range, edge_steps: int) -> tuple[int,
     return last, tokens[last]
 
 
-class _Timed:
+class Timed:
     """Allows only segments that have a start, then text, then a later end."""
 
     def __init__(self, decoder: Decoder, times: range, end: int) -> None:

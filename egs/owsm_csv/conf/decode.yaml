@@ -1,0 +1,1 @@
+beam_size: 10
