@@ -36,6 +36,12 @@ MEMORISING = (
     "validate_every_steps=9999",
 )
 ADAPTING = ("epochs=20", "batch_seconds=4", "validate_every_steps=60")
+_RUNS = {
+    "espnetez": "engine=espnetez",
+    "asrtune": "engine=asrtune",
+    "no_packs": "windows.packed_share=0",
+    "twice_the_epochs": "epochs=40",
+}
 
 
 class Clip(NamedTuple):
@@ -56,7 +62,7 @@ def write_copies(
     folder: Path, clips: Sequence[Clip], pitches: Mapping[str, float], noise: float = 0
 ) -> Path:
     """A table in which each split has every clip, at its own pitch and with its own noise."""
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
     with open(folder / "table.csv", "w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
@@ -78,8 +84,7 @@ def untrained(kind: str, folder: Path, clips: Sequence[Clip]) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workdir", type=Path)
-    parser.add_argument("--kind", choices=owsm_models.KINDS, default="v3.1")
-    parser.add_argument("--engines", nargs="+", default=["asrtune", "espnetez"])
+    parser.add_argument("--runs", nargs="+", choices=_RUNS, default=list(_RUNS))
     args = parser.parse_args()
     folder, clips = args.workdir.resolve(), demo_clips()
 
@@ -97,23 +102,20 @@ def main() -> None:
         timed([*command, *(f"--set={s}" for s in (*SETTINGS, *settings))], folder / f"{name}.log")
         return Path(folder, name, "exp/run")
 
-    plain = write_copies(folder / "plain", clips, AS_RECORDED)
-    start = untrained(args.kind, folder / "untrained", clips)
-    base = (
+    base, changed = folder / "pretrain/exp/run/model", folder / "changed/table.csv"
+    if not base.exists():
+        plain = write_copies(folder / "plain", clips, AS_RECORDED)
+        write_copies(changed.parent, clips, CHANGED, NOISE)
+        start = untrained("v3.1", folder / "untrained", clips)
         train("pretrain", plain, start, "full", *MEMORISING, "windows.mode=padded", "epochs=150")
-        / "model"
-    )
-    changed = write_copies(folder / "changed", clips, CHANGED, NOISE)
     print(f"pretrained, on its own clips: CER {_stock_cer(base, folder / 'pretrain/data/train')}")
-    for engine in args.engines:
-        run = train(engine, changed, base, "lora", *ADAPTING, f"engine={engine}")
+    for name in args.runs:
+        run = train(name, changed, base, "lora", *ADAPTING, _RUNS[name])
         ours = json.loads((run / "results.json").read_bytes())["sets"]["test"]
         seconds = json.loads((run / "train.json").read_bytes())["step_seconds"]
-        before, after = (
-            _stock_cer(m, folder / engine / "data/test") for m in (base, run / "model")
-        )
+        before, after = (_stock_cer(m, folder / name / "data/test") for m in (base, run / "model"))
         figures = ", ".join(f"{s} {ours[s]['cer']:.1f}" for s in ("base", "tuned", "tuned_short"))
-        print(f"{engine}: {seconds:.0f} s of steps; CER {figures}; stock, {before} to {after}")
+        print(f"{name}: {seconds:.0f} s of steps; CER {figures}; stock, {before} to {after}")
 
 
 def _stock_cer(model: Path, data: Path) -> str:

@@ -82,6 +82,7 @@ def test_text_stays_text_and_what_cannot_be_taught_is_named(labeller):
 @pytest.mark.parametrize("seconds", [4, 30])
 def test_the_loss_and_its_gradient_equal_espnets(small_owsm, owsm_clips, kind, seconds):
     model, stock = load(small_owsm(kind)), owsm_models.stock(small_owsm(kind)).s2t_model
+    stock.error_calculator = None  # 202611 lacks the library that it needs
     batch = windows(owsm_clips[:3], seconds)
     batch[1] = batch[1]._replace(prompt=owsm_clips[5].text, timestamps=True)
     batch[2] = batch[2]._replace(segments=(Segment(owsm_clips[2].text, 0, 2, text_ctc="a e"),))

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.seq2seq.layers import Attention, Ragged, TextDecoder
 
+_FEW_ROWS = 10
 _Cache = list[tuple[Tensor, Tensor]]  # keys and values for each layer
 
 
@@ -72,9 +73,9 @@ class CachedDecoder:
 
     def _logits(self, x: Tensor) -> Tensor:
         output = self._decoder.output
-        if not isinstance(output, nn.Linear):  # it has an adapter
+        if len(x) > _FEW_ROWS or not isinstance(output, nn.Linear):  # it may have an adapter
             return output(x)
-        # For a few rows, a CPU multiplies four times as fast with the vocabulary on the left.
+        # For a few rows, a CPU multiplies at least twice as fast with the vocabulary on the left.
         logits = (output.weight @ x.T).T
         return logits if output.bias is None else logits + output.bias
 
