@@ -26,6 +26,7 @@ from asrtune.training.loop import Updater
 from asrtune.training.plan import Example, Planner
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
+from asrtune.training.validation import fixed_sample
 from asrtune.training.weights import make_trainable
 from commands import ROOT, timed
 
@@ -53,7 +54,7 @@ def main() -> None:
     parser.add_argument("--lang", default="cs")
     parser.add_argument("--kind", choices=("v3.1", "v4"), default="v3.1")
     parser.add_argument("--train_clips", type=int, default=60)
-    parser.add_argument("--test_clips", type=int, default=20)
+    parser.add_argument("--decoded_clips", type=int, default=20, help="among those")
     parser.add_argument("--steps", type=int, default=20, help="in the one epoch")
     parser.add_argument("--only", choices=("training", "decoding"))
     args = parser.parse_args()
@@ -61,14 +62,14 @@ def main() -> None:
     if args.only != "decoding":
         _training(experiment, args.steps)
     if args.only != "training":
-        _decoding(experiment)
+        _decoding(experiment, fixed_sample(experiment.utterances("train"), args.decoded_clips))
 
 
 def _prepared(args: argparse.Namespace) -> Experiment:
     workdir = args.workdir.resolve()
     workdir.mkdir(parents=True, exist_ok=True)
     options = [f"data={args.data}", f"lang={args.lang}", f"workdir={workdir}"]
-    options += [f"max_train_clips={args.train_clips}", f"max_eval_clips={args.test_clips}"]
+    options += [f"max_train_clips={args.train_clips}", "max_eval_clips=20"]
     stage_1 = [ROOT / "run.sh", "--stop_stage=1", *(f"--{option}" for option in options)]
     timed(stage_1, workdir / "prepare.log")
     clips = configure(ROOT, options).utterances("train")
@@ -113,9 +114,9 @@ def _training(experiment: Experiment, steps: int) -> None:
     _report(f"training, {steps} steps", {tool: seconds_of(tool) for tool in tools}, audio)
 
 
-def _decoding(experiment: Experiment) -> None:
+def _decoding(experiment: Experiment, clips: Sequence[Utterance]) -> None:
     """Random weights never end a text, so both tools are stopped at the same length."""
-    clips, model = experiment.utterances("test"), _load(experiment)
+    model = _load(experiment)
     accelerator, labeller = start_accelerator(experiment.ngpu > 0), model.labeller
     labeller.max_positions = len(labeller.prefix(experiment.lang)) + _TOKENS
     for beam_size in (1, 5):
