@@ -56,7 +56,7 @@ def test_audio_or_a_transcript_without_the_other_is_listed(tmp_path, clips):
     forms.place(clips[0], folder / "train/11/extra.wav")
     forms.write(folder / "train/11/gone.txt", "words")
     reasons = [reason for _, reason in rejected(prepare(tmp_path, data=folder))]
-    assert reasons == ["no .txt or .lab beside it", "no audio beside it"]
+    assert reasons == ["no .txt, .lab or subtitles beside it", "no audio beside it"]
 
 
 def test_a_file_name_in_another_encoding(tmp_path, clips, expected):

@@ -13,15 +13,17 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
 
 import owsm_models
-from asrtune.config import DecodeConfig, LoraConfig
+from asrtune.config import DecodeConfig, LoraConfig, TrainConfig
 from asrtune.corpus.audio import padded
+from asrtune.corpus.datadir import Utterance
 from asrtune.errors import UserError
 from asrtune.models import Owsm
 from asrtune.models.lora import add_adapters
 from asrtune.models.owsm.joint import JointDecoder
 from asrtune.models.owsm.long import Timed, transcribe_long
 from asrtune.models.window import Segment, Window
-from helpers import GREEDY
+from asrtune.training.plan import Example
+from helpers import GREEDY, planner
 
 KINDS = pytest.mark.parametrize("kind", owsm_models.KINDS)
 
@@ -76,6 +78,15 @@ def test_text_stays_text_and_what_cannot_be_taught_is_named(labeller):
     codes = {lang: labeller.languages.code(lang) for lang in ("cs", "zh", "gsw", "fi")}
     assert codes == {"cs": "ces", "zh": "zho", "gsw": "deu", "fi": "eng"}
     assert ["stand-in" in note for note in labeller.notes(["cs", "fi"])] == [False, True]
+
+
+@given(st.lists(st.floats(0.1, 29), min_size=1, max_size=40), st.integers(0, 99))
+def test_every_window_has_the_frames_for_its_densest_text(labeller, lengths, seed):
+    clips = [Example(Utterance("", "", "", "", s, "it", ""), labeller.room(s)) for s in lengths]
+    config = TrainConfig(seed=seed, windows={"packed_share": 0.8, "part_filled_share": 0.8})
+    for window in planner(clips, labeller, config, 1).epoch(0)[0]:
+        needed = sum(clips[clip.example].tokens + 1 for clip in window.clips) + 1
+        assert needed <= 12.5 * window.seconds - 1 and not window.cut_off
 
 
 @KINDS

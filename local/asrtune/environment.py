@@ -9,7 +9,7 @@ from pathlib import Path
 
 _TRIAL = """
 import anyascii, av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
-import datasets, language_data, pyarrow.parquet, python_calamine, webencodings, yaml
+import datasets, language_data, pyarrow.parquet, pysubs2, python_calamine, webencodings, yaml
 import accelerate, peft, torch, torch.utils.tensorboard, torchaudio
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 torch.ones(2).numpy()

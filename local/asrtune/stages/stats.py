@@ -100,7 +100,7 @@ def _trainable(
     if len(left_out) == len(clips):
         raise UserError(
             f"No clip fits this model ({next(iter(left_out.values()))}). "
-            f"{folder / 'left_out'} has each reason. Long recordings need start and end columns."
+            f"{folder / 'left_out'} has each reason. A long recording needs subtitles or times."
         )
     kept = {"clips": len(clips) - len(left_out), "seconds": seconds, "tokens": total}
     return kept | {"left_out": len(left_out), "left_out_reasons": count_kinds(left_out.values())}

@@ -144,7 +144,10 @@ class Planner:
         """Some timed windows end in the middle of a clip, as those of a long recording do."""
         full = self.labeller.window_seconds
         timestamps = rng.random() < self.config.windows.timestamp_share
-        window = self._window(pack.clips, "abridged" if pack.limit_seconds < full else "full")
+        # A CTC loss needs frames, which clips dense with tokens may find only in the padding.
+        roomy = pack.tokens <= self.labeller.room(pack.clips[-1].end)
+        fit: Fit = "abridged" if pack.limit_seconds < full and roomy else "full"
+        window = self._window(pack.clips, fit)
         window.timestamps = timestamps
         may_cut = timestamps and self.labeller.hears_cut_off and pack.tokens < self._room
         if may_cut and rng.random() < _CUT_OFF_SHARE:

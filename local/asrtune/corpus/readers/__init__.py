@@ -18,7 +18,8 @@ def read_corpus(sources: Sequence[tuple[Source, str]], lang: str, options: ReadO
     """Each source comes with the split that it was given as, if any. `lang` is the default."""
     corpus = Corpus()
     for number, (source, given) in enumerate(sources):
-        part = _read(source.location, options._replace(lang=source.lang, split=given))
+        told = options._replace(lang=source.lang, default_lang=lang, split=given)
+        part = _read(source.location, told)
         require_rows(part)
         if not part.rows:
             raise UserError(f"{source.location} lists no clips.")

@@ -7,6 +7,7 @@ from asrtune.corpus.kaldi import read_entries
 from asrtune.corpus.readers.fields import make_row
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.readers.subtitled import is_subtitles, read_subtitled, subtitles_of
 from asrtune.corpus.rows import BadRow, Corpus, Rejection
 from asrtune.corpus.text import clean, read_lines
 
@@ -29,9 +30,14 @@ def read_beside(files: Sequence[Path], speaker: str, options: ReadOptions) -> Co
             Rejection(file, 1, f"no transcript: not in {listings[0].name}") for file in unnamed
         )
     elif audio:
-        _read_pairs(
-            audio, [f for f in files if f.suffix.lower() in _SUFFIXES], speaker, corpus, options
-        )
+        subtitled = subtitles_of(files)  # which outrank a transcript without times
+        corpus = read_subtitled(subtitled, speaker, options)
+        done = {name for file in subtitled for name in (file.stem, file.name)}
+        texts = [f for f in files if f.suffix.lower() in _SUFFIXES and f.stem not in done]
+        _read_pairs([f for f in audio if f not in subtitled], texts, speaker, corpus, options)
+        used = {path for candidates in subtitled.values() for path in candidates}
+        alone = (file for file in files if is_subtitles(file) and file not in used)
+        corpus.rejections += (Rejection(file, 1, "no audio beside it") for file in alone)
     return corpus
 
 
@@ -54,7 +60,7 @@ def _read_pairs(
             names = [base + suffix for suffix in _SUFFIXES for base in (file.stem, file.name)]
             found = [text for n in names if (text := exact.get(n) or by_name.get(clean(n).lower()))]
             if not found:
-                raise BadRow("no .txt or .lab beside it")
+                raise BadRow("no .txt, .lab or subtitles beside it")
             if found[0] in used:
                 raise BadRow(f"its transcript also belongs to another file: {used[found[0]].name}")
             used |= dict.fromkeys(found, file)

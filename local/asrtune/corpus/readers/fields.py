@@ -70,7 +70,7 @@ def _clip(recording: Recording, fields: Fields) -> Clip:
     start, end = _time(fields, "start") or 0.0, _time(fields, "end")
     # Without a column of starts, a duration only describes the file, and a measured one is better.
     if end is None and "start" in fields and fields.get("duration"):
-        end = round(start + _seconds(fields["duration"]), 6)
+        end = round(start + parse_seconds(fields["duration"]), 6)
     end = None if end == -1 else end
     if start < 0 or (end is not None and end <= start):
         raise BadRow(f"impossible times: from {start:g} to {-1 if end is None else end:g}")
@@ -81,11 +81,11 @@ def _clip(recording: Recording, fields: Fields) -> Clip:
 
 def _time(fields: Fields, role: str) -> float | None:
     if text := fields.get(role):
-        return _seconds(text)
-    return _seconds(text) / 1000 if (text := fields.get(f"{role}_ms")) else None
+        return parse_seconds(text)
+    return parse_seconds(text) / 1000 if (text := fields.get(f"{role}_ms")) else None
 
 
-def _seconds(text: str) -> float:
+def parse_seconds(text: str) -> float:
     """`62.5`, `62,5` or `1:02.5`."""
     number = unicodedata.normalize("NFKC", text).replace(",", ".")
     try:

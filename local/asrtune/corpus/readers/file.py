@@ -8,6 +8,7 @@ from asrtune.corpus.readers.lhotse import is_lhotse, read_lhotse
 from asrtune.corpus.readers.manifest import read_manifest, read_objects
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.readers.subtitled import is_subtitles, read_one_subtitled
 from asrtune.corpus.rows import Corpus
 
 _DELIMITED = (".csv", ".tsv", ".psv", ".tab")
@@ -31,8 +32,8 @@ def read_file(path: Path, options: ReadOptions) -> Corpus:
     suffix = _suffix(path)
     if suffix in _ARCHIVES:
         raise NotACorpus(f"{path} is an archive. Unpack it, and name the folder.")
-    if has_audio_suffix(path.name):
-        raise NotACorpus(f"{path} is audio. Name a table that lists it, or its folder.")
+    if has_audio_suffix(path.name) or is_subtitles(path):
+        return read_one_subtitled(path, options)
     if suffix in _COLUMNAR:
         from asrtune.corpus.readers.columnar import read_columnar
 

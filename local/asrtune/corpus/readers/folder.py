@@ -84,7 +84,7 @@ class _Search:
         for path in (folder / name for name in names if not has_audio_suffix(name)):
             name = table_name(path).lower()
             is_list = path.suffix.lower() == ".txt" and (name == "metadata" or split_named(name))
-            belongs_to_a_clip = name in stems or has_audio_suffix(name)
+            belongs_to_a_clip = name.removesuffix(".info") in stems or has_audio_suffix(name)
             if (is_table(path) or is_list) and not belongs_to_a_clip:
                 tables.append(path)
         if "validated.tsv" in names and not _has_rows(folder / "train.tsv"):
@@ -137,8 +137,8 @@ class _Search:
             return self._faults[0]
         found = "audio but no transcripts" if has_audio else "no corpus"
         return UserError(
-            f"{self._top} holds {found}. It needs a table, a wav.scp, or a .txt beside each "
-            "audio file; docs/data.md lists the forms."
+            f"{self._top} holds {found}. It needs a table, a wav.scp, or a .txt or subtitles "
+            "beside each audio file; docs/data.md lists the forms."
         )
 
 

@@ -15,6 +15,7 @@ class ReadOptions(NamedTuple):
     text_ctc_column: str | None = None
     ignored: frozenset[Path] = frozenset()  # folders of our own, which a search does not enter
     lang: str = ""  # if set, it outranks the corpus's own languages
+    default_lang: str = ""  # of a corpus that names none
     split: str = ""  # the set that the corpus was given as, if any
 
 

@@ -13,8 +13,8 @@ from asrtune.corpus.rows import BadRow, Recording
 # These only help to tell audio from other files and cells. What is decoded is known by its content.
 _AUDIO_SUFFIXES = (
     ".3gp", ".aac", ".aif", ".aiff", ".amr", ".au", ".avi", ".caf", ".flac", ".g722", ".m4a",
-    ".m4b", ".mka", ".mkv", ".mov", ".mp2", ".mp3", ".mp4", ".mpeg", ".mpg", ".oga", ".ogg",
-    ".opus", ".sph", ".w64", ".wav", ".webm", ".wma", ".wmv",
+    ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp2", ".mp3", ".mp4", ".mpeg", ".mpg", ".oga",
+    ".ogg", ".opus", ".sph", ".w64", ".wav", ".webm", ".wma", ".wmv",
 )  # fmt: skip
 _USUAL_FOLDERS = ("clips", "wavs", "wav", "audio")
 _PATHS_TRIED = 64

@@ -140,7 +140,7 @@ class OwsmRecogniser(Recogniser):
         reach = sound.sounding + _REACH_FRAMES * self._checkpoint.frame_samples
         audio = sound.audio[:, :reach]
         with torch.autocast(audio.device.type, enabled=False):  # power underflows in half
-            lengths = torch.full((len(audio),), audio.shape[1])
+            lengths = torch.full((len(audio),), audio.shape[1], device=audio.device)
             features = self.network.normalize(*self.network.frontend(audio, lengths))[0]
         maps = self.network.encoder.embed.conv(sound.masked(features)[:, None])
         frames = self._embedding()[0](maps.transpose(1, 2).flatten(2))

@@ -1,0 +1,107 @@
+"""Audio or video with subtitles beside it. Each cue is a clip."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from asrtune.corpus.readers.fields import make_row
+from asrtune.corpus.readers.options import NotACorpus, ReadOptions
+from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.rows import BadRow, Corpus
+from asrtune.corpus.subtitles.parse import read_cues
+from asrtune.corpus.subtitles.timing import said_once
+from asrtune.corpus.subtitles.words import spoken
+from asrtune.corpus.text import clean
+from asrtune.language import is_code, is_same
+from asrtune.scoring.normalise import is_unspaced
+
+_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")  # in order of preference
+_NO_LANGUAGE = {"sdh", "cc", "auto", "raw", "new", "old", "sub"}  # though some are codes too
+
+
+def is_subtitles(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def subtitles_of(files: Sequence[Path]) -> dict[Path, dict[Path, list[str]]]:
+    """For each recording among one folder's `files` that has any: each file, and its tags.
+
+    Those of a.mp4 are a.srt, a.mp4.srt, a.sv.srt and the like, in any case.
+    """
+    media: dict[str, Path] = {}
+    subtitles = sorted(filter(is_subtitles, files), key=lambda f: _SUFFIXES.index(f.suffix.lower()))
+    for file in sorted(f for f in files if subtitles and has_audio_suffix(f.name)):
+        media.setdefault(_plain(file.stem), file)
+        media[_plain(file.name)] = file
+    found: dict[Path, dict[Path, list[str]]] = defaultdict(dict)
+    for file in subtitles:
+        parts = _plain(file.stem).split(".")
+        for count in range(len(parts), 0, -1):
+            if recording := media.get(".".join(parts[:count])):
+                found[recording][file] = parts[count:]
+                break
+    return dict(found)
+
+
+def read_subtitled(
+    recordings: dict[Path, dict[Path, list[str]]], speaker: str, options: ReadOptions
+) -> Corpus:
+    corpus, unspoken = Corpus(), 0
+    for media, candidates in recordings.items():
+        with corpus.rejecting(next(iter(candidates)), 1):
+            path = _in_language(candidates, options.lang or options.default_lang)
+            unspoken += _read_one(path, media, speaker, corpus, options)
+    if unspoken:
+        folder = next(iter(recordings)).parent
+        corpus.notes.append(f"{unspoken} cues in {folder} hold no speech, and are passed over.")
+    return corpus
+
+
+def read_one_subtitled(path: Path, options: ReadOptions) -> Corpus:
+    """`path` is a recording, or its subtitles, whose name then need not give the language."""
+    for media, candidates in subtitles_of(list(path.parent.iterdir())).items():
+        if path == media or path in candidates:
+            return read_subtitled({media: candidates if path == media else {path: []}}, "", options)
+    if is_subtitles(path):
+        raise NotACorpus(f"{path} has no audio or video of the same name beside it.")
+    raise NotACorpus(f"{path} is audio. Name a table that lists it, or its folder.")
+
+
+def _in_language(candidates: dict[Path, list[str]], lang: str) -> Path:
+    """Subtitles in another language are a translation, and forced ones leave most out."""
+    whole = {path: _languages(tags) for path, tags in candidates.items() if "forced" not in tags}
+    named = [path for path, codes in whole.items() if any(is_same(c, lang) for c in codes)]
+    if fitting := named or [path for path, codes in whole.items() if not codes]:
+        return fitting[0]
+    raise BadRow(f"no subtitles in the language: these are not named for {lang}, or are forced")
+
+
+def _languages(tags: Iterable[str]) -> list[str]:
+    codes = (tag.replace("_", "-").partition("-")[0] for tag in tags)
+    return [code for code in codes if code not in _NO_LANGUAGE and is_code(code)]
+
+
+def _read_one(path: Path, media: Path, speaker: str, corpus: Corpus, options: ReadOptions) -> int:
+    """Returns the number of cues with no speech."""
+    recording, faults = (
+        options.finder.recording(str(media.parent), media.name),
+        len(corpus.rejections),
+    )
+    cues = spoken(read_cues(path, options.encoding, corpus))
+    if not cues and faults == len(corpus.rejections):
+        raise BadRow("no cues: it is not SRT, WebVTT or ASS")
+    for line, start, end, lines in said_once([cue for cue in cues if cue.lines]):
+        with corpus.rejecting(path, line):
+            fields = {
+                "id": f"{media.stem}-{round(start * 1000):08d}",
+                "text": ("" if is_unspaced(lines) else " ").join(lines),
+                "start": str(start),
+                "end": str(end),
+                "speaker": speaker,
+            }
+            corpus.rows.append(make_row(path, line, recording, fields, options))
+    return sum(not cue.lines for cue in cues)
+
+
+def _plain(name: str) -> str:
+    return clean(name).lower()

@@ -1,0 +1,86 @@
+"""The cues of an SRT, WebVTT or ASS file, with their markup still in them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from asrtune.corpus.readers.fields import parse_seconds
+from asrtune.corpus.rows import BadRow, Corpus
+from asrtune.corpus.text import read_lines
+
+MAX_CUE_CHARACTERS = 10_000
+# Also a mistyped one, or else its text would join the cue before it.
+_TIMING = re.compile(r"\s*(\d{1,3}:[\w:.,]+)\s{0,9}(?:[-–—=]{1,3} ?>|[-–→])\s*([\w:.,]*)")
+_MILLISECONDS = re.compile(r"[.,]\d|:.*:")
+_NOT_A_CUE = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
+
+
+class Cue(NamedTuple):
+    line: int
+    start: float
+    end: float
+    lines: Sequence[str]
+
+
+def read_cues(path: Path, encoding: str, corpus: Corpus) -> list[Cue]:
+    """In order of time. The format is told by the content, and bad cues go to `corpus`."""
+    lines, cues = list(read_lines(path, encoding)), []
+    is_ass = any(line.strip().lower() == "[events]" for line in lines)
+    for number, block in _dialogue(lines) if is_ass else _blocks(lines):
+        with corpus.rejecting(path, number):
+            if sum(map(len, block)) > MAX_CUE_CHARACTERS:
+                raise BadRow(f"a cue of over {MAX_CUE_CHARACTERS:,} characters")
+            cue = Cue(number, *(_ass_cue(block[0]) if is_ass else _cue(block)))
+            if cue.end < cue.start:
+                raise BadRow(f"impossible times: from {cue.start:g} to {cue.end:g}")
+            cues.append(cue)
+    return sorted(cues, key=lambda cue: cue.start)
+
+
+def _dialogue(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    return ((n, [line]) for n, line in enumerate(lines, 1) if line.lstrip().startswith("Dialogue:"))
+
+
+def _ass_cue(line: str) -> tuple[float, float, list[str]]:
+    import pysubs2
+
+    try:
+        (event,) = pysubs2.SSAFile.from_string(line, format_="ass")
+    except ValueError as error:
+        raise BadRow(f"not a cue: {error}") from None
+    return event.start / 1000, event.end / 1000, event.plaintext.split("\n") * event.is_text
+
+
+def _blocks(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each line of times, with its text.
+
+    Not by pysubs2, which takes WebVTT's notes and cue names for speech, and gives no line numbers.
+    """
+    starts = [n for n, line in enumerate(lines) if _is_timing(line)]
+    head = [line.strip() for line in lines[: min(starts, default=0)] if line.strip()]
+    is_vtt = any(line.upper().startswith("WEBVTT") for line in head)
+    is_numbered = bool(head) and head[-1].isdigit()
+    for start, end in zip(starts, [*starts[1:], None], strict=False):
+        text = [line.strip() for line in lines[start + 1 : end]]
+        filled = [n for n, line in enumerate(text) if line]
+        if end and filled:
+            is_number = is_numbered and text[filled[-1]].isdigit()
+            if is_number or (is_vtt and text[-1] and text[-2:-1] == [""]):
+                del text[filled[-1]]  # it names the next cue
+        parts = (list(part) for is_text, part in groupby(text, bool) if is_text)
+        kept = (part for part in parts if not (is_vtt and _NOT_A_CUE.match(part[0])))
+        yield start + 1, [lines[start], *(line for part in kept for line in part)]
+
+
+def _is_timing(line: str) -> bool:
+    """`10:30 - 11:00` is text."""
+    match = _TIMING.match(line)
+    return bool(match and (">" in match[0] or _MILLISECONDS.search(match[1])))
+
+
+def _cue(block: list[str]) -> tuple[float, float, list[str]]:
+    times = _TIMING.match(block[0])
+    assert times
+    return parse_seconds(times[1]), parse_seconds(times[2]), block[1:]
