@@ -62,6 +62,14 @@ def test_lora_adapts_and_the_gain_holds_in_stock(tmp_path, memorised_owsm, owsm_
     assert changed == {"w_1", "w_2", "merge_proj"}
 
 
+def test_owsm_ctc_goes_through_every_stage(tmp_path, few, small_owsm):
+    chosen = experiment(tmp_path, "max_steps=2", data=few, lang="it", model=small_owsm("ctc"))
+    run_stages(chosen, *STAGES)
+    stock = owsm_models.stock(chosen.folder / "model", lang_sym="<ita>")
+    texts = {u.id: stock(padded(u.load(), 30))[0][3].strip() for u in chosen.utterances("test")}
+    assert texts == read_values(chosen.folder / "decode/tuned/test/text") and all(texts.values())
+
+
 def test_espnets_trainer_resumes_or_is_said_to_be_absent(tmp_path, few, small_owsm, monkeypatch):
     options = {"data": few, "lang": "it", "model": small_owsm("ctc"), "method": "full"}
     chosen = experiment(tmp_path, "engine=espnetez", "epochs=2", "augment={}", **options)

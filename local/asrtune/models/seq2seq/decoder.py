@@ -74,7 +74,8 @@ class CachedDecoder:
     def _logits(self, x: Tensor) -> Tensor:
         output = self._decoder.output
         if len(x) > _FEW_ROWS or not isinstance(output, nn.Linear):  # it may have an adapter
-            return output(x)
+            logits: Tensor = output(x)
+            return logits
         # For a few rows, a CPU multiplies at least twice as fast with the vocabulary on the left.
         logits = (output.weight @ x.T).T
         return logits if output.bias is None else logits + output.bias
