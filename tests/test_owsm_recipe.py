@@ -66,7 +66,9 @@ def test_owsm_ctc_goes_through_every_stage(tmp_path, few, small_owsm):
     chosen = experiment(tmp_path, "max_steps=2", data=few, lang="it", model=small_owsm("ctc"))
     run_stages(chosen, *STAGES)
     stock = owsm_models.stock(chosen.folder / "model", lang_sym="<ita>")
-    texts = {u.id: stock(padded(u.load(), 30))[0][3].strip() for u in chosen.utterances("test")}
+    texts = {
+        u.id: " ".join(stock.batch_decode(u.load()).split()) for u in chosen.utterances("test")
+    }
     assert texts == read_values(chosen.folder / "decode/tuned/test/text") and all(texts.values())
 
 

@@ -226,9 +226,8 @@ def _anchored(values: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
     """With the paths among them starting at `folder`."""
     for section, keys in _PATH_KEYS.items():
         for key in keys:
-            if _depth(values, [section, key]) == 2 and isinstance(
-                name := values[section][key], str
-            ):
+            name = values[section][key] if _depth(values, [section, key]) == 2 else None
+            if isinstance(name, str):
                 path = os.path.abspath(folder / os.path.expanduser(name))
                 values = _merge(values, {section: {key: path}})
     return values

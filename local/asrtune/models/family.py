@@ -27,6 +27,7 @@ class Labeller(ABC):
 
     window_seconds: float  # the longest that it is trained on
     fixed_window = True  # whether stock runtimes pad every clip to that length
+    room_unit = "places in a window"  # what `room` counts
     hears_cut_off = True  # whether a timed window may end in speech that it leaves unwritten
     min_steps = 60  # fewer teach little, however small the corpus
 
@@ -46,8 +47,8 @@ class Labeller(ABC):
         """Why a clip cannot be trained on whole. Neither audio nor text is ever cut to fit."""
         if seconds > self.window_seconds:
             return f"longer than the model's window of {self.window_seconds:g} s"
-        if needed > self.room(seconds):
-            return f"more than the {self.room(seconds)} tokens that fit in a window"
+        if needed > (room := self.room(seconds)):
+            return f"more tokens than {self.room_unit}: it needs {needed} and has {room}"
         return None
 
     def window(self, speech_seconds: float, fit: Fit) -> float:

@@ -31,11 +31,11 @@ class ModelSource(Section):
     ) -> "ModelSource":
         """A hub name is not a version, so an experiment keeps the revision that it began with."""
         if (path := Path(name)).is_absolute():
-            if unpack_in and path.is_file():
+            if unpack_in and path.suffix.lower() == ".zip" and path.is_file():
                 revision = f"local-{digest(signature(path))}"
                 return cls(name=name, revision=revision, folder=_unpack(path, unpack_in / revision))
             if not path.is_dir():
-                raise UserError(f"--model {name} is not a folder.")
+                raise UserError(f"--model {name} is not a folder or a .zip.")
             files = [*filter(Path.is_file, path.iterdir()), *named_files(path).values()]
             state = {str(file.relative_to(path)): signature(file) for file in files}
             return cls(name=name, revision=f"local-{digest(state)}", folder=path)
@@ -81,7 +81,7 @@ def _unpack(archive: Path, folder: Path) -> Path:
                     )
                 packed.extractall(partial)
         except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-            raise UserError(f"--model {archive} is not a folder or a whole zip: {error}") from None
+            raise UserError(f"--model {archive} is not a whole zip: {error}") from None
     inside = [path for path in folder.iterdir() if path.name != "__MACOSX"]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 

@@ -157,9 +157,8 @@ def _experiment(
     """With no method it is a draft, good for reading the corpus that decides the method."""
     assert options.lang
     model = Path(options.model)
-    name = (
-        re.sub(r"[^\w.-]+", "_", model.name.removesuffix(".zip")).lstrip(".-").replace("JOB", "job")
-    )
+    stem = model.name.removesuffix(".zip")
+    name = re.sub(r"[^\w.-]+", "_", stem).lstrip(".-").replace("JOB", "job")
     tags = [options.tag or f"{name}_{m}_{options.lang}" for m in ([method] if method else _METHODS)]
     tag = _checked_tag(tags[0])
     if method and model.is_absolute() and model.resolve().is_relative_to(workdir / "exp" / tag):

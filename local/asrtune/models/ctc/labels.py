@@ -25,6 +25,7 @@ _NOTES = {
 
 class CtcLabeller(Labeller):
     fixed_window = False
+    room_unit = "frames"
 
     def __init__(self, folder: Path, settings: Settings, fitted: Path | None) -> None:
         """`fitted` is where stage 2 wrote the vocabulary to train with."""
@@ -60,9 +61,7 @@ class CtcLabeller(Labeller):
         if not self._settings.min_seconds <= seconds <= self.window_seconds:
             limits = f"{self._settings.min_seconds:g} to {self.window_seconds:g} s"
             return f"not within model_conf.min_seconds and max_seconds, {limits}"
-        if needed > self.room(seconds):
-            return f"more tokens than frames: it needs {needed} and has {self.room(seconds)}"
-        return None
+        return super().obstacle(seconds, needed)
 
     def window(self, speech_seconds: float, fit: Fit) -> float:
         return speech_seconds

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from asrtune import language
 from asrtune.corpus.audio import SAMPLE_RATE
@@ -21,6 +22,7 @@ _FRAMING_TOKENS = 2  # the language and the task, which OWSM-CTC writes too
 
 class OwsmLabeller(WindowLabeller):
     max_positions = 5000  # of ESPnet's table of sinusoids
+    room_unit = "frames"
     scores_task = True
     hears_cut_off = False  # the CTC loss would teach it to write nothing for speech
 
@@ -55,11 +57,8 @@ class OwsmLabeller(WindowLabeller):
         return [self._ids.get(piece, self._unknown) for piece in self._split(text)]
 
     def text(self, tokens: Iterable[int]) -> str:
-        return " ".join("".join(map(self.surface, tokens)).split())
-
-    def surface(self, number: int) -> str:
-        token = self._tokens[number]
-        return "" if _is_special(token) else token.replace(_WORD_START, " ")
+        pieces = filterfalse(_is_special, (self._tokens[number] for number in tokens))
+        return " ".join("".join(pieces).replace(_WORD_START, " ").split())
 
     def spoken(self, window: Window, for_ctc: bool) -> list[int]:
         """All of a window's text. The CTC text is the transcript, unless the corpus has one."""

@@ -11,8 +11,6 @@ from asrtune.models.owsm import Settings
 from asrtune.models.owsm.checkpoint import Checkpoint
 from asrtune.models.owsm.espnet import stock_class, with_projection_named
 
-_UNUSED = {"use_flash_attn": False}
-
 
 def load(checkpoint: Checkpoint, settings: Settings) -> Any:
     """Stock loading is not strict, and would leave a layer random for want of its weights."""
@@ -53,7 +51,7 @@ def front_end(checkpoint: Checkpoint) -> Any:
 def _build(checkpoint: Checkpoint, settings: Settings) -> Any:
     conf, size = checkpoint.conf, len(checkpoint.tokens)
     rate, attention_rate = float(settings.dropout), float(settings.attention_dropout)
-    shared = _UNUSED | {"dropout_rate": rate, "positional_dropout_rate": rate}
+    shared = {"use_flash_attn": False, "dropout_rate": rate, "positional_dropout_rate": rate}
     encoding = shared | {"attention_dropout_rate": attention_rate}
     kind = "EBranchformerEncoder" if checkpoint.has_decoder else "EBranchformerCTCEncoder"
     encoder = stock_class(kind)(checkpoint.bins, **conf("encoder") | encoding)
@@ -62,7 +60,7 @@ def _build(checkpoint: Checkpoint, settings: Settings) -> Any:
         "vocab_size": size,
         "token_list": checkpoint.tokens,
         "frontend": front_end(checkpoint),
-        "specaug": stock_class("SpecAug")(**conf("specaug")),
+        "specaug": stock_class("SpecAug")(**conf("specaug")) if conf("specaug") else None,
         "normalize": stock_class("GlobalMVN")(**conf("normalize") | statistics),
         "encoder": encoder,
         "ctc": stock_class("CTC")(size, encoder.output_size(), **conf("ctc")),
@@ -71,9 +69,8 @@ def _build(checkpoint: Checkpoint, settings: Settings) -> Any:
         if settings.ctc_weight:
             raise UserError("model_conf.ctc_weight: OWSM-CTC has no other loss to weigh against.")
         prompts = conf("promptencoder") | encoding | {"input_layer": None}
-        parts["prompt_encoder"] = stock_class("TransformerEncoder")(
-            prompts["output_size"], **prompts
-        )
+        width = prompts["output_size"]
+        parts["prompt_encoder"] = stock_class("TransformerEncoder")(width, **prompts)
         return stock_class("ESPnetS2TCTCModel")(**parts, **conf("model"))
     decoding = shared | {f"{of}_attention_dropout_rate": attention_rate for of in ("self", "src")}
     decoder = stock_class("TransformerDecoder")(

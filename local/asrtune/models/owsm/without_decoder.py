@@ -1,6 +1,7 @@
 """OWSM-CTC: an encoder alone, which hears the language, the task and a prompt beside the audio."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import Wave, padded
 from asrtune.models.owsm.labels import PREFIX_FRAMES
 from asrtune.models.owsm.recogniser import OwsmRecogniser, Targets
-from asrtune.models.paths import long_path, read_path
+from asrtune.models.paths import long_path
 from asrtune.models.recogniser import Batch
 from asrtune.models.seq2seq.batch import Groups, Sound
 from asrtune.models.seq2seq.layers import Ragged
@@ -75,7 +76,7 @@ class OwsmCtc(OwsmRecogniser):
         return self._read(long_path(audio, path_of, self.framing.frame_seconds))
 
     def _read(self, path: list[int]) -> Transcript:
-        return Transcript(read_path(path, self.labeller, self.framing.frame_seconds).text)
+        return Transcript(self.labeller.text(token for token, _ in groupby(path)))
 
     def _paths(self, groups: Groups) -> list[list[int]]:
         encoded = self._encode(send_to_device(self._to_hear(groups), self.device))[0]
