@@ -22,7 +22,7 @@ def test_what_training_leaves_out_is_listed_and_test_sets_stay_whole(tmp_path, c
         (audio_path("demo-congrats"), "parola " * 500, "test"),
     )
     assert read_values(stats / "left_out") == {
-        "added": "more than the 442 tokens that fit in a window",
+        "added": "more tokens than places in a window: it needs 1000 and has 442",
         "priv-callee-options": "longer than the model's window of 30 s",
     }
     shapes = read_values(stats / "test/speech_shape")
