@@ -49,8 +49,10 @@ class EzEngine:
                 trainer.collect_stats()
             trainer.train()
             passes = _passes(folder / "train/checkpoint.pth")
-        best = folder / "train/valid.loss.ave.pth"
-        model.network.load_state_dict(torch.load(best, map_location="cpu", weights_only=True))
+        best = torch.load(folder / "train/valid.loss.ave.pth", "cpu", weights_only=True)
+        for name, parameter in model.network.named_parameters():
+            if parameter.requires_grad:  # averaging has rounded the frozen ones too
+                parameter.detach().copy_(best[name])
 
         def steps(epochs: list[tuple[int, float]]) -> int:
             return sum(count // int(config["accum_grad"]) for count, _ in epochs)
