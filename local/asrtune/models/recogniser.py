@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from asrtune.config import DecodeConfig
+from asrtune.config import DecodeConfig, TrainConfig
 from asrtune.corpus.audio import Wave
 from asrtune.errors import UserError
 from asrtune.models.family import Labeller
@@ -66,6 +66,9 @@ class Recogniser(nn.Module, ABC):
 
     @abstractmethod
     def default_lr(self, lora: bool) -> float: ...
+
+    def peak_lr(self, config: TrainConfig) -> float:
+        return config.lr or self.default_lr(lora=config.lora is not None)
 
     @abstractmethod
     def save(self, folder: Path, lang: str | None) -> None:

@@ -36,10 +36,8 @@ class Effects:
 def _warped(wave: Wave, most_samples: float, rng: np.random.Generator) -> Wave:
     """One moment near the middle moves, and the two sides stretch to follow it."""
     last = len(wave) - 1
-    centre, shift = (
-        rng.uniform(0.25, 0.75) * last,
-        rng.uniform(-1, 1) * min(most_samples, last / 20),
-    )
+    centre = rng.uniform(0.25, 0.75) * last
+    shift = rng.uniform(-1, 1) * min(most_samples, last / 20)
     samples = np.arange(len(wave))
     sources = np.interp(samples, [0, centre + shift, last], [0, centre, last])
     return np.asarray(np.interp(sources, samples, wave), np.float32)

@@ -33,7 +33,7 @@ class Updater:
 
     def __init__(self, model: Recogniser, accelerator: Accelerator, config: TrainConfig) -> None:
         self._accelerator, self._max_grad_norm = accelerator, config.max_grad_norm
-        self.peak_lr = config.lr or model.default_lr(lora=config.lora is not None)
+        self.peak_lr = model.peak_lr(config)
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         fresh = set(model.fresh_parameters())
         old = [p for p in self._parameters if p not in fresh]

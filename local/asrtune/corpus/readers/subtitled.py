@@ -83,10 +83,8 @@ def _languages(tags: Iterable[str]) -> list[str]:
 
 def _read_one(path: Path, media: Path, speaker: str, corpus: Corpus, options: ReadOptions) -> int:
     """Returns the number of cues with no speech."""
-    recording, faults = (
-        options.finder.recording(str(media.parent), media.name),
-        len(corpus.rejections),
-    )
+    recording = options.finder.recording(str(media.parent), media.name)
+    faults = len(corpus.rejections)
     cues = spoken(read_cues(path, options.encoding, corpus))
     if not cues and faults == len(corpus.rejections):
         raise BadRow("no cues: it is not SRT, WebVTT or ASS")

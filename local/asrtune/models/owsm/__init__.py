@@ -59,6 +59,6 @@ class Owsm(Family):
         return kind(checkpoint, Settings(**model_conf))
 
     def load_engine(self, name: str) -> "Engine":
-        from asrtune.models.owsm.ez import EzEngine
+        from asrtune.models.owsm.ez import train
 
-        return EzEngine()
+        return train

@@ -23,92 +23,90 @@ _CRITERION = ["valid", "loss", "min"]
 _FIXED = ("best_model_criterion", "output_dir", "ngpu", "use_adapter")
 
 
-class EzEngine:
-    def __init__(self) -> None:
-        self._ez = espnetez()
+def train(assignment: Assignment) -> Outcome:
+    model, folder = assignment.model, assignment.folder
+    assert isinstance(model, OwsmRecogniser)
+    if not assignment.masks:
+        model.network.specaug = None
+    config = _config(assignment, on_gpu=model.device.type == "cuda")
+    trainer = espnetez().Trainer(
+        task="s2t",
+        train_config=config,
+        output_dir=str(folder / "train"),
+        stats_dir=str(folder / "stats"),
+        train_dataset=_dataset(model, assignment.train),
+        valid_dataset=_dataset(model, assignment.valid),
+        build_model_fn=lambda args: model.network,
+        required=[],  # the model is built already
+    )
+    with _only_weights_unpickled():
+        before = _passes(folder / "train/checkpoint.pth")
+        if not before:
+            trainer.collect_stats()
+        trainer.train()
+        passes = _passes(folder / "train/checkpoint.pth")
+    best = torch.load(folder / "train/valid.loss.ave.pth", "cpu", weights_only=True)
+    for name, parameter in model.network.named_parameters():
+        if parameter.requires_grad:  # averaging has rounded the frozen ones too
+            parameter.detach().copy_(best[name])
 
-    def __call__(self, assignment: Assignment) -> Outcome:
-        model, folder = assignment.model, assignment.folder
-        assert isinstance(model, OwsmRecogniser)
-        if not assignment.masks:
-            model.network.specaug = None
-        config = self._config(assignment, on_gpu=model.device.type == "cuda")
-        trainer = self._ez.Trainer(
-            task="s2t",
-            train_config=config,
-            output_dir=str(folder / "train"),
-            stats_dir=str(folder / "stats"),
-            train_dataset=self._dataset(model, assignment.train),
-            valid_dataset=self._dataset(model, assignment.valid),
-            build_model_fn=lambda args: model.network,
-            required=[],  # the model is built already
-        )
-        with _only_weights_unpickled():
-            before = _passes(folder / "train/checkpoint.pth")
-            if not before:
-                trainer.collect_stats()
-            trainer.train()
-            passes = _passes(folder / "train/checkpoint.pth")
-        best = torch.load(folder / "train/valid.loss.ave.pth", "cpu", weights_only=True)
-        for name, parameter in model.network.named_parameters():
-            if parameter.requires_grad:  # averaging has rounded the frozen ones too
-                parameter.detach().copy_(best[name])
+    def steps(epochs: list[tuple[int, float]]) -> int:
+        return sum(count // int(config["accum_grad"]) for count, _ in epochs)
 
-        def steps(epochs: list[tuple[int, float]]) -> int:
-            return sum(count // int(config["accum_grad"]) for count, _ in epochs)
+    return Outcome(steps(passes), sum(seconds for _, seconds in passes), steps(before))
 
-        return Outcome(steps(passes), sum(seconds for _, seconds in passes), steps(before))
 
-    def _dataset(self, model: OwsmRecogniser, clips: Clips) -> Any:
-        @lru_cache(maxsize=1)  # it asks for one field at a time
-        def example(number: int) -> dict[str, Any]:
-            window = clips[number]
-            texts = model.stock_example(window)
-            return {"speech": window.audio} | {k: np.array(v, np.int64) for k, v in texts.items()}
+def _dataset(model: OwsmRecogniser, clips: Clips) -> Any:
+    @lru_cache(maxsize=1)  # it asks for one field at a time
+    def example(number: int) -> dict[str, Any]:
+        window = clips[number]
+        texts = model.stock_example(window)
+        return {"speech": window.audio} | {k: np.array(v, np.int64) for k, v in texts.items()}
 
-        fields = {name: lambda n, name=name: example(n)[name] for name in example(0)}
-        return self._ez.dataset.ESPnetEZDataset(range(len(clips)), fields)
+    fields = {name: lambda n, name=name: example(n)[name] for name in example(0)}
+    return espnetez().dataset.ESPnetEZDataset(range(len(clips)), fields)
 
-    def _config(self, assignment: Assignment, on_gpu: bool) -> dict[str, Any]:
-        """ESPnet's defaults, then the run's settings in its words, then `engine_conf`."""
-        config, per_epoch = assignment.config, assignment.steps_per_epoch
-        passes = math.ceil(assignment.seconds_per_step / assignment.seconds_per_pass)
-        seconds = assignment.seconds_per_step / passes
-        defaults: dict[str, Any] = self._ez.get_ez_task("s2t").get_default_config()
-        for key in config.engine_conf:
-            if key not in defaults or key in _FIXED:
-                raise UserError(f"engine_conf.{key} is no setting that ESPnet's trainer can take.")
-        ours = {
-            "seed": config.seed,
-            "max_epoch": math.ceil(assignment.steps / per_epoch),
-            "num_iters_per_epoch": passes * min(assignment.steps, per_epoch),
-            "batch_type": "numel",
-            "batch_bins": round(seconds * SAMPLE_RATE) - 1,  # a batch is closed once it is over
-            "batch_size": 1,  # in collect_stats
-            "accum_grad": passes,
-            "optim": "adamw",
-            "optim_conf": {
-                "lr": config.lr or assignment.model.default_lr(lora=config.lora is not None),
-                "betas": config.betas,
-                "eps": config.epsilon,
-                "weight_decay": config.weight_decay,
-            },
-            "scheduler": "warmuplr",
-            "scheduler_conf": {"warmup_steps": max(assignment.warmup_steps, 1)},
-            "grad_clip": config.max_grad_norm,
-            "best_model_criterion": [_CRITERION],
-            "keep_nbest_models": config.keep_best,
-            "early_stopping_criterion": _CRITERION,
-            "patience": config.patience or None,
-            "ngpu": int(on_gpu),
-            "use_amp": on_gpu and config.precision != "fp32",
-            "num_workers": config.workers or 0,
-            "resume": True,
-            "allow_variable_data_keys": True,  # for OWSM-CTC's prefix
-            "num_att_plot": 0,
-            "use_matplotlib": False,
-        }
-        return defaults | ours | config.engine_conf
+
+def _config(assignment: Assignment, on_gpu: bool) -> dict[str, Any]:
+    """ESPnet's defaults, then the run's settings in its words, then `engine_conf`."""
+    config, per_epoch = assignment.config, assignment.steps_per_epoch
+    passes = math.ceil(assignment.seconds_per_step / assignment.seconds_per_pass)
+    seconds = assignment.seconds_per_step / passes
+    defaults: dict[str, Any] = espnetez().get_ez_task("s2t").get_default_config()
+    for key in config.engine_conf:
+        if key not in defaults or key in _FIXED:
+            raise UserError(f"engine_conf.{key} is no setting that ESPnet's trainer can take.")
+    ours = {
+        "seed": config.seed,
+        "max_epoch": math.ceil(assignment.steps / per_epoch),
+        "num_iters_per_epoch": passes * min(assignment.steps, per_epoch),
+        "batch_type": "numel",
+        "batch_bins": round(seconds * SAMPLE_RATE) - 1,  # a batch is closed once it is over
+        "batch_size": 1,  # in collect_stats
+        "accum_grad": passes,
+        "optim": "adamw",
+        "optim_conf": {
+            "lr": assignment.model.peak_lr(config),
+            "betas": config.betas,
+            "eps": config.epsilon,
+            "weight_decay": config.weight_decay,
+        },
+        "scheduler": "warmuplr",
+        "scheduler_conf": {"warmup_steps": max(assignment.warmup_steps, 1)},
+        "grad_clip": config.max_grad_norm,
+        "best_model_criterion": [_CRITERION],
+        "keep_nbest_models": config.keep_best,
+        "early_stopping_criterion": _CRITERION,
+        "patience": config.patience or None,
+        "ngpu": int(on_gpu),
+        "use_amp": on_gpu and config.precision != "fp32",
+        "num_workers": config.workers or 0,
+        "resume": True,
+        "allow_variable_data_keys": True,  # for OWSM-CTC's prefix
+        "num_att_plot": 0,
+        "use_matplotlib": False,
+    }
+    return defaults | ours | config.engine_conf
 
 
 @contextmanager
