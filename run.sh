@@ -50,6 +50,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 open_experiment
 ((!fetches)) || run_stage 1 fetch "$train_cmd"
 run_stage 1 prepare "$train_cmd"
+((!scorers)) || run_stage 2 quality "$decode_cmd --gpu $ngpu"
 run_stage 2 stats   "$train_cmd"
 run_stage 3 train   "$cuda_cmd --gpu $ngpu"
 run_stage 4 decode  "$decode_cmd --gpu $ngpu"

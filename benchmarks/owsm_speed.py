@@ -21,9 +21,10 @@ from asrtune.models.window import Fit, Window
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.options import configure
 from asrtune.training import budget
+from asrtune.training.examples import Example
 from asrtune.training.handover import assign
 from asrtune.training.loop import Updater
-from asrtune.training.plan import Example, Planner
+from asrtune.training.plan import Planner
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
 from asrtune.training.validation import fixed_sample
@@ -130,7 +131,7 @@ def _decoding(experiment: Experiment, clips: Sequence[Utterance]) -> None:
         )
         fits: tuple[Fit, ...] = ("short", "full")
         times = {
-            f"asrtune, {fit} windows": _seconds(partial(transcriber, clips, fit, ""))
+            f"asrtune, {fit} windows": _seconds(partial(transcriber.texts, clips, fit, ""))
             for fit in fits
         }
         times["Speech2Text"] = _seconds(partial(_one_by_one, stock, clips))

@@ -2,25 +2,27 @@
 # shellcheck disable=SC2154,SC2034  # the options are run.sh's variables
 # Sourced by run.sh: how a stage is run. The stages themselves are in local/asrtune/stages.
 
+titles=(setup prepare stats train decode score)
+
 # With -P, a file in the working folder never stands in for a library.
 step() {
   python3 -P -m asrtune.stages "$@"
 }
 
 # Resolve the options, install what the model needs, move to the working folder, and lock the experiment.
-# Sets $ngpu, and $fetches to whether a recipe makes the corpus.
+# Sets $ngpu, $fetches to whether a recipe makes the corpus, and $scorers to the number of scoring models.
 open_experiment() {
   ((stage <= stop_stage)) || die "--stage $stage is after the last stage to run, $stop_stage."
   # Stage 2 takes a moment, and a new tag or method on prepared data needs it.
   ((stage != 3)) || stage=2
 
-  local answer extra title
+  local answer extra extras title
   answer=$(step configure "$root" ${given[@]+"${given[@]}"})
   {
-    read -r extra && read -r ngpu && read -r fetches && read -r tag && read -r settings
+    read -r extras && read -r ngpu fetches scorers && read -r tag && read -r settings
     IFS= read -r workdir && IFS= read -r title
   } <<<"$answer"
-  [[ $extra == none ]] || "$root/local/setup.sh" "$extra" >/dev/null
+  for extra in $extras; do "$root/local/setup.sh" "$extra" >/dev/null; done
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
   python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag"
@@ -31,7 +33,7 @@ open_experiment() {
 run_stage() {
   local number=$1 name=$2 jobs
   ((stage <= number && number <= stop_stage)) || return 0
-  [[ $number == "${announced-}" ]] || echo "Stage $number: ${name/fetch/prepare}"
+  [[ $number == "${announced-}" ]] || echo "Stage $number: ${titles[number]}"
   announced=$number
 
   { jobs=$(step begin "$settings" "$name" 3>&1 >&4); } 4>&1

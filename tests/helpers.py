@@ -10,7 +10,9 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pysubs2
 import pytest
+import soundfile
 
 from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import decode, to_wave
@@ -73,6 +75,28 @@ def run_stages(chosen, *names):
             worked.append(name)
         chosen.remember(as_last_prepared=name in STAGES[:2])
     return worked
+
+
+def write_recording(path, parts):
+    """A part is seconds of faint noise, a demo clip's name, or that name and its subtitle.
+
+    Returns the audio, and the subtitled cues. Each part lasts whole milliseconds.
+    """
+    rng, audio, cues = np.random.default_rng(0), np.zeros(0, np.float32), []
+    for part in parts:
+        if isinstance(part, str | tuple):
+            name, text = part if isinstance(part, tuple) else (part, DEMO[part]["text"])
+            wave = speech(name)[: len(speech(name)) // 16 * 16]
+            cues += [(len(audio) // 16, (len(audio) + len(wave)) // 16, text)] * bool(text)
+        else:
+            wave = to_wave(rng.integers(-60, 60, round(part * 1000) * 16).astype(np.int16))
+        audio = np.concatenate([audio, wave])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path.with_suffix(".flac"), (audio * 32768).astype(np.int16), 16000)
+    subtitles = pysubs2.SSAFile()
+    subtitles.events = [pysubs2.SSAEvent(*cue) for cue in cues]
+    subtitles.save(str(path.with_suffix(".srt")))
+    return audio, [(text, start / 1000, end / 1000) for start, end, text in cues]
 
 
 def prepare(workdir, **options):

@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import starmap
 
 import av
 import numpy as np
@@ -8,7 +9,7 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrtune.corpus.audio import cut, decode
+from asrtune.corpus.audio import Span, cut, decode
 from asrtune.corpus.rows import BadRow
 from helpers import SENTENCES, samples_of, speech
 
@@ -84,7 +85,9 @@ def test_a_recording_past_the_limit_is_refused_before_most_of_it_is_decoded(tmp_
 def test_memory_does_not_grow_with_the_length_of_a_recording(tmp_path):
     path = write_silence(tmp_path / "a.wav", 1)  # 115 MB once decoded
     tracemalloc.start()
-    lengths = [len(piece) for piece in cut(decode(path), [(n, n + 9.0) for n in range(0, 3590, 7)])]
+    lengths = [
+        len(piece) for piece in cut(decode(path), [Span(n, n + 9.0) for n in range(0, 3590, 7)])
+    ]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert set(lengths) == {9 * 16000} and peak < 10e6
@@ -100,7 +103,7 @@ def test_cutting_a_stream_equals_slicing_the_whole(spans, block):
     whole, spans = np.arange(100, dtype=np.int16), sorted(spans, key=lambda span: span[0])
     blocks = (whole[n : n + block] for n in range(0, 100, block))
     times = [(start / 16000, size and (start + size) / 16000) for start, size in spans]
-    for (start, size), piece in zip(spans, cut(blocks, times), strict=True):
+    for (start, size), piece in zip(spans, cut(blocks, starmap(Span, times)), strict=True):
         if start >= 100:
             assert "outside its recording" in str(piece)
         else:

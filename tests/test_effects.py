@@ -6,7 +6,7 @@ import soundfile
 
 import forms
 from asrtune.config import AugmentConfig
-from asrtune.corpus.context import previous_texts
+from asrtune.corpus.context import in_context
 from asrtune.errors import UserError
 from asrtune.models import Whisper
 from asrtune.models.window import Segment, Window
@@ -94,7 +94,8 @@ def test_the_previous_text_is_given_or_comes_from_the_same_recording_and_set(tmp
     header = ("id", "audio", "start", "end", "text", "text_prev", "split")
     chosen = prepare(tmp_path, data=forms.table(tmp_path / "c.csv", [header, *rows]))
     clips = [u for u in chosen.utterances("train") if u.id != "u4"]
-    assert previous_texts(chosen.data / "train", clips) == {"u1": "text 0", "u2": "given"}
+    found = {u.id: context.previous for u, context in in_context(chosen.data / "train", clips)}
+    assert found == {"u0": "", "u1": "text 0", "u2": "given", "u3": "", "u5": ""}
 
 
 @pytest.mark.parametrize(("words", "kept"), [(1, 192), (300, 142), (442, 0)])
@@ -104,4 +105,4 @@ def test_a_prompt_is_cut_from_the_left_to_fit_and_has_no_loss(tiny, words, kept)
     plain, prompted = labeller.labels(window), labeller.labels(window._replace(prompt=prompt))
     head = [50361, *labeller.encode(prompt)[-kept:]] if kept else []
     assert prompted.tokens == head + plain.tokens and len(prompted.tokens) <= 448
-    assert prompted.scored == [len(head) + position for position in plain.scored]
+    assert prompted.targets == {len(head) + n: token for n, token in plain.targets.items()}

@@ -22,7 +22,7 @@ from asrtune.models.lora import add_adapters
 from asrtune.models.owsm.joint import JointDecoder
 from asrtune.models.owsm.long import Timed, transcribe_long
 from asrtune.models.window import Segment, Window
-from asrtune.training.plan import Example
+from asrtune.training.examples import Example
 from helpers import GREEDY, planner
 
 KINDS = pytest.mark.parametrize("kind", owsm_models.KINDS)

@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrtune.config import AugmentConfig, TrainConfig
+from asrtune.config import AugmentConfig, TrainConfig, WindowConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import batches
 from asrtune.models import Whisper
-from asrtune.training.plan import Example, Placement, WindowPlan
+from asrtune.training.examples import Example
+from asrtune.training.layout import Placement, WindowPlan
 from asrtune.training.render import Renderer, draw_masks
 from asrtune.training.schedule import Schedule
 from helpers import TINY, experiment, planner, run_stages
@@ -37,7 +38,7 @@ def test_an_epoch_holds_every_clip_once_and_whole(labeller, shapes, packed, fine
     assert len(plan) == steps and all(plan)
     windows = [window for step in plan for window in step]
     assert sorted(c.example for w in windows for c in w.clips) == list(range(len(corpus)))
-    for window in windows:
+    for window in (window for window in windows if window.clips):
         times = [time for clip in window.clips for time in (clip.start, clip.end)]
         assert times == sorted(times) and times[-1] <= window.seconds <= 30
         assert not window.abridged or times[-1] + 1 < window.seconds < 30
@@ -51,11 +52,14 @@ def test_the_mix_has_every_kind_of_window_and_little_silence(labeller):
     windows = [window for step in mixed.epoch(0) for window in step]
     packs = [window for window in windows if len(window.clips) > 1]
     assert 340 < sum(len(pack.clips) for pack in packs) <= 350
-    assert 0.1 < np.mean([pack.timestamps for pack in packs]) < 0.5
+    assert 0.3 < np.mean([pack.timestamps for pack in packs]) < 0.7
     assert any(pack.cut_off for pack in packs)
     kinds = {(w.seconds == 30, w.abridged, len(w.clips) > 1) for w in windows}
     assert kinds >= {(True, False, True), (False, True, True), (False, True, False), (False,) * 3}
-    assert sum(window.seconds for window in windows) < 1.7 * 3000
+    assert sum(window.seconds for window in windows if window.clips) < 1.7 * 3000
+    silent = [window for window in windows if not window.clips]
+    assert len(silent) == 40 and {window.seconds == 30 for window in silent} == {True, False}
+    assert sum(window.seconds for window in silent) < 0.15 * 3000
     assert mixed.epoch(1) == mixed.epoch(1) != mixed.epoch(0)
 
 
@@ -71,7 +75,7 @@ def test_rendered_audio_lies_where_its_times_say(tmp_path, corpus):
     a, b = chosen.utterances("train")[:2]
     clips = [Placement(0, 1.0, a.seconds), Placement(1, 0.9, b.seconds / 0.9, 10.0)]
     plan = WindowPlan(30, clips, timestamps=True, cut_off=Placement(0, 1.0, a.seconds, 29.5))
-    window = Renderer([Example(a, 1), Example(b, 1)], AugmentConfig(), 0)(
+    window = Renderer([Example(a, 1), Example(b, 1)], AugmentConfig(), WindowConfig())(
         plan, np.random.default_rng(0)
     )
     np.testing.assert_array_equal(window.audio[: len(a.load())], a.load())

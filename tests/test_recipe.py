@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import psutil
 import pytest
 from transformers import pipeline
@@ -50,6 +51,18 @@ def test_fine_tuning_improves_on_the_base_model(finished, clone):
     for said in (f"Experiment {TAG}", "Expected time", "Disk space", "The tuned model is better"):
         assert said in output
     assert not (clone / ".venv").exists()
+
+
+def test_the_tuned_model_is_silent_on_noise_and_still_times_long_recordings(finished):
+    output, folder = finished
+    checks = read_json(folder / "results.json")["checks"]
+    assert checks["invented"]["tuned"] < checks["invented"]["base"] / 2
+    assert checks["long_form"]["tuned"] < checks["long_form"]["base"]
+    assert checks["boundary_error"]["tuned"] < 1
+    for check in checks.values():
+        assert check["title"] in output and check["title"] in (folder / "RESULTS.md").read_text()
+    recognise = pipeline("automatic-speech-recognition", model=str(folder / "model"))
+    assert recognise(np.zeros(80000, np.float32), generate_kwargs={"num_beams": 1})["text"] == ""
 
 
 def test_the_stock_pipeline_gives_the_text_that_was_scored(finished, clone):

@@ -2,17 +2,15 @@
 
 import numpy as np
 import pytest
-import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-import forms
 from asrtune.corpus.readers import read_corpus
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
-from helpers import DEMO, SENTENCES, prepare, rejected, speech, tables
+from helpers import SENTENCES, prepare, rejected, tables, write_recording
 
 SRT = "1\n00:00:01,000 --> 00:00:02,500\nUno,\ndue.\n\n2\n00:01:03,000 --> 00:01:04,000\n1984"
 VTT = """WEBVTT - a title
@@ -154,14 +152,12 @@ def test_a_bad_cue_or_file_is_listed_and_spoils_no_other(tmp_path):
 def test_stage_1_cuts_each_cue_and_keeps_a_recording_in_one_set(tmp_path):
     waves = {}
     for number in range(10):
-        audio, cues = np.zeros(0, np.float32), []
-        for name in SENTENCES[3 * number :][:3]:
-            wave = speech(name)[: len(speech(name)) // 16 * 16]  # whole milliseconds
-            waves[f"{number}-{len(audio) // 16 + 500:08d}"] = wave
-            audio = np.concatenate([audio, np.zeros(8000, np.float32), wave])
-            cues.append(((len(audio) - len(wave)) / 16000, len(audio) / 16000, DEMO[name]["text"]))
-        forms.write(tmp_path / f"in/{number}.srt", srt(cues))
-        soundfile.write(tmp_path / f"in/{number}.flac", audio, 16000)
+        parts = [part for name in SENTENCES[3 * number :][:3] for part in (0.5, name)]
+        audio, cues = write_recording(tmp_path / f"in/{number}", parts)
+        for _, start, end in cues:
+            waves[f"{number}-{round(start * 1000):08d}"] = audio[
+                round(start * 16000) : round(end * 16000)
+            ]
     chosen = prepare(tmp_path, data=tmp_path / "in")
     sets = tables(chosen, "text")
     assert rejected(chosen) == [] and sum(map(len, sets.values())) == 30

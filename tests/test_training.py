@@ -16,8 +16,8 @@ from asrtune.models.whisper.recogniser import WhisperRecogniser
 from asrtune.scoring.counts import score
 from asrtune.training import budget, checkpoints, forecast
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
+from asrtune.training.examples import Example
 from asrtune.training.loop import Updater
-from asrtune.training.plan import Example
 from asrtune.training.render import Steps
 from asrtune.training.validation import choose
 from asrtune.training.weights import make_trainable
@@ -87,6 +87,7 @@ def test_activation_checkpointing_keeps_the_gradient_of_adapters_behind_frozen_l
 @pytest.mark.parametrize("method", ["lora", "full"])
 def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(prepared, monkeypatch, method):
     settings = ["max_steps=8", "model_conf.dropout=0.1", "augment={}", "checkpoint_minutes=0"]
+    settings += ["windows.bpe_dropout=0.2", "model_conf.activation_dropout=0.1"]
     unbroken = trained(prepared(*settings, method=method, tag="unbroken"))
     chosen, save = prepared(*settings, method=method), torch.save
 

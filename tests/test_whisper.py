@@ -55,19 +55,26 @@ def test_the_label_layout(name, task, ids):
         AutoTokenizer.from_pretrained(ModelSource.resolve(name).folder),
     )
     segments = (Segment("Uno.", 0, 1.009), Segment("Due.", 1.5, 29.011))
-    language = ids[1:2] if task else []
 
     plain = labeller.labels(Window(None, segments, "it"))
     written = f"<|startoftranscript|>{task}<|notimestamps|> Uno. Due.<|endoftext|>"
     assert plain.tokens == stock.encode(written, add_special_tokens=False)
     assert plain.tokens[: len(ids)] == ids
-    assert [plain.tokens[n] for n in plain.scored] == language + plain.tokens[len(ids) :]
+    assert plain.targets == {n: plain.tokens[n] for n in [1, *range(len(ids), len(plain.tokens))]}
 
     timed = labeller.labels(Window(None, segments, "it", timestamps=True, cut_off_at=29.5))
     times = "<|0.00|> Uno.<|1.00|><|1.50|> Due.<|29.02|><|29.50|>"
     written = f"<|startoftranscript|>{task}{times}<|endoftext|>"
     assert timed.tokens == stock.encode(written, add_special_tokens=False)
-    assert [timed.tokens[n] for n in timed.scored] == language + timed.tokens[len(ids) - 1 :]
+    scored = [1, *range(len(ids) - 1, len(timed.tokens))]
+    assert timed.targets == {n: timed.tokens[n] for n in scored}
+
+    for timestamps, rest in [(False, "<|notimestamps|>"), (True, "<|0.00|>")]:
+        silent = labeller.labels(Window(None, (), "it", timestamps))
+        written = f"<|startoftranscript|>{task}{rest}<|endoftext|>"
+        assert silent.tokens == stock.encode(written, add_special_tokens=False)
+        assert stock.convert_ids_to_tokens(silent.targets[1]) in ("<|nospeech|>", "<|nocaptions|>")
+        assert silent.targets[len(silent.tokens) - 1] == silent.tokens[-1]
 
 
 @pytest.mark.parametrize("text", ["a <|en|> b <|0.00|>", "ሰላም", "മലയാളം", "你好", "\u0301x"])

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import yaml
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -28,6 +29,9 @@ _PATH_KEYS = {"augment": ("noise", "rooms"), "model_conf": ("tokenizer",)}
 Share = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Speed = Annotated[float, Field(ge=0.5, le=2)]
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Weights = dict[str, Annotated[float, Field(ge=0, le=100)]]  # by language or corpus
+Shape = Literal["linear", "cosine", "constant", "inverse_sqrt"]
 
 
 class Section(BaseModel):
@@ -46,10 +50,13 @@ class LoraConfig(Section):
 class WindowConfig(Section):
     mode: Literal["mixed", "padded"] = "mixed"
     packed_share: Share = 0.35
+    recorded_packed_share: Share = 0.7
     abridged_share: Share = 0.75
     part_filled_share: Share = 1 / 3
-    timestamp_share: Share = 0.3
+    non_speech_share: Share = 0.04
+    timestamp_share: Share = 0.5
     prompt_share: Share = 0.5
+    bpe_dropout: Share = 0
 
 
 class AugmentConfig(Section):
@@ -67,6 +74,30 @@ class AugmentConfig(Section):
     peak: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
+class QualityConfig(Section):
+    models: Names = []  # none means the base model
+    edge_cer: NonNegativeFloat = 0.2
+
+
+class Filter(Section):
+    """Bounds, by the name of a column."""
+
+    min: dict[str, float] = {}
+    max: dict[str, float] = {}
+
+
+class PhaseConfig(Section):
+    """None means: as at the top of the config."""
+
+    filter: Filter | None = None
+    weights: Weights | None = None
+    epochs: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    lr: PositiveFloat | None = None
+    schedule: Shape | None = None
+    warmup_share: Share | None = None
+
+
 class TrainConfig(Section):
     """None means: chosen from the corpus, the model or the device."""
 
@@ -75,12 +106,17 @@ class TrainConfig(Section):
     batch_seconds: PositiveFloat | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
+    quality: QualityConfig | None = None
+    filter: Filter = Filter()
+    weights: Weights = {}
+    phases: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], PhaseConfig] = {}
+
     engine: str = OWN_ENGINE
     engine_conf: dict[str, Any] = {}  # checked by that engine
 
     lr: PositiveFloat | None = None
     head_lr: PositiveFloat = 1e-3
-    schedule: Literal["linear", "cosine", "constant", "inverse_sqrt"] = "linear"
+    schedule: Shape = "linear"
     warmup_share: Share = 0.1
     betas: tuple[Beta, Beta] = (0.9, 0.98)
     epsilon: PositiveFloat = 1e-6
@@ -105,6 +141,16 @@ class TrainConfig(Section):
     workers: NonNegativeInt | None = None
     checkpoint_minutes: NonNegativeFloat = 15
 
+    def in_phases(self) -> dict[str, "TrainConfig"]:
+        """The whole settings of each phase, in order. A run without phases has one, unnamed."""
+        return {
+            name: self.model_copy(
+                update={key: value for key, value in phase if value is not None}
+                | {"seed": self.seed + number}
+            )
+            for number, (name, phase) in enumerate((self.phases or {"": PhaseConfig()}).items())
+        }
+
 
 # These change how a run uses the machine but not its result, so it may resume with other values.
 MACHINE_KEYS = {"micro_batch_seconds", "activation_checkpointing", "workers", "checkpoint_minutes"}
@@ -114,11 +160,12 @@ class DecodeConfig(Section):
     beam_size: Annotated[int, Field(gt=0, le=32)] = 1
     ctc_weight: Beta = 0
     batch_seconds: PositiveFloat | None = None
+    checks: bool = True
 
     @property
     def search(self) -> dict[str, Any]:
         """The settings that change the text, where they are not those of greedy decoding."""
-        return self.model_dump(exclude={"batch_seconds"}, exclude_defaults=True)
+        return self.model_dump(exclude={"batch_seconds", "checks"}, exclude_defaults=True)
 
     def greedy(self) -> "DecodeConfig":
         return DecodeConfig(batch_seconds=self.batch_seconds)
@@ -160,6 +207,12 @@ def anchored_override(assignment: str, folder: Path) -> str:
     for key in dotted.strip().split("."):
         value = value[key]
     return f"{dotted}={json.dumps(value, ensure_ascii=False)}"
+
+
+def anchored_model(name: Any, folder: Path) -> Any:
+    """What exists in `folder` is a path, and anything else a name on the hub."""
+    path = os.path.abspath(folder / os.path.expanduser(str(name)))
+    return path if os.path.exists(path) else name
 
 
 def build(section: type[AnySection], layers: Iterable[Layer]) -> AnySection:
@@ -224,6 +277,11 @@ def _check_size(text: bytes | str, origin: str) -> None:
 
 def _anchored(values: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
     """With the paths among them starting at `folder`."""
+    if _depth(values, ["quality", "models"]) == 2:
+        typed = values["quality"]["models"]
+        names = typed if isinstance(typed, list) else [typed]
+        if (models := [anchored_model(name, folder) for name in names]) != names:
+            values = _merge(values, {"quality": {"models": models}})
     for section, keys in _PATH_KEYS.items():
         for key in keys:
             name = values[section][key] if _depth(values, [section, key]) == 2 else None

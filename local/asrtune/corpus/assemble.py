@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -79,14 +79,15 @@ class Assembly:
         seconds = np.array(self._seconds)
         return {name: (int(mask.sum()), seconds[mask].sum()) for name, mask in members.items()}
 
-    def lines(self, split: str) -> Iterator[Lines]:
+    def lines(self, split: str, more: Callable[[int], Mapping[str, str]]) -> Iterator[Lines]:
+        """`more` gives further tables for a row, by its number."""
         ids, speakers = self._ids
         for n in sorted(np.flatnonzero(self._splits == split).tolist(), key=ids.__getitem__):
             row, seconds = self._rows[n], self._seconds[n]
-            _, offset, _, digest, peak, near_peak = self._audio.entries[n].item()
+            _, _, _, digest, peak, near_peak = self._audio.entries[n].item()
             values = {
                 "text": row.text,
-                "wav.scp": f"{self._audio.arks[self._audio.ark[n]]}:{offset}",
+                "wav.scp": self._audio.place(n),
                 "utt2spk": speakers[n],
                 "utt2dur": str(seconds),
                 "utt2lang": row.lang,
@@ -94,6 +95,7 @@ class Assembly:
                 "utt2level": f"{20 * math.log10(max(peak, 1e-5)):.1f} {near_peak:.4f}",
             }
             optional = {"text.ctc": row.text_ctc, "text.prev": row.text_prev}
+            optional |= {"utt2numbers": row.numbers, **more(n)}
             if row.clip.is_segment:
                 name, start = self._recording_names[row.clip.recording.whole], row.clip.start
                 optional["utt2source"] = f"{name} {start:.3f} {start + seconds:.3f}"

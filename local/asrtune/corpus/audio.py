@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -64,15 +65,19 @@ def _goes_past_the_limit(path: str | Path) -> bool:
     return False
 
 
-def cut(
-    blocks: Iterator[Pcm], spans: Iterable[tuple[float, float | None]]
-) -> Iterator[Pcm | BadRow]:
+class Span(NamedTuple):
+    start: float
+    end: float | None
+    may_overshoot: bool = False  # if so, it gets what there is, which may be nothing
+
+
+def cut(blocks: Iterator[Pcm], spans: Iterable[Span]) -> Iterator[Pcm | BadRow]:
     """The samples of each span, or why it has none. Spans come in the order of their starts.
 
     Only the current span is held, so a recording of hours takes no more memory than a short one.
     """
     held, position, fault = np.empty(0, np.int16), 0, None  # `held` ends at `position`
-    for start, end in spans:
+    for start, end, may_overshoot in spans:
         first, last = round(start * SAMPLE_RATE), None if end is None else round(end * SAMPLE_RATE)
         wanted, parts = math.inf if last is None else last, [held]
         try:
@@ -89,7 +94,9 @@ def cut(
             yield fault
         elif not position:
             yield BadRow("audio is empty")
-        elif not len(piece) or (end or 0) > seconds + _MAX_OVERSHOOT_SECONDS:
+        elif not may_overshoot and (
+            not len(piece) or (end or 0) > seconds + _MAX_OVERSHOOT_SECONDS
+        ):
             span = f"from {start:g} to {seconds if end is None else end:g} s"
             yield BadRow(f"outside its recording: {span}, of {seconds:.2f} s")
         else:

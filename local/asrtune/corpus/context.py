@@ -1,24 +1,45 @@
-"""What was said before a clip, for models that take it as a prompt."""
+"""What lies around a clip in its recording: the text before it, and the pause after it."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from asrtune.corpus.datadir import NOT_AVAILABLE, Utterance
 from asrtune.corpus.kaldi import read_optional
+from asrtune.corpus.pauses import EDGE_SECONDS
 
-_MAX_PAUSE_SECONDS = 2.0
+_PROMPT_WITHIN_SECONDS = 2.0
+_ROUNDING_SECONDS = 0.002  # of the times in utt2source
 
 
-def previous_texts(folder: Path, utterances: Sequence[Utterance]) -> dict[str, str]:
-    """From `text.prev`, or else the clip of this set that comes just before in its recording."""
-    texts = {u.id: u.text for u in utterances}
-    sources = ((key, *value.split()) for key, value in read_optional(folder / "utt2source").items())
-    spans = sorted((name, float(a), float(b), key) for key, name, a, b in sources if key in texts)
-    found = {
-        key: texts[earlier]
-        for (recording, _, end, earlier), (name, start, _, key) in pairwise(spans)
-        if name == recording and abs(start - end) <= _MAX_PAUSE_SECONDS
-    }
-    found |= read_optional(folder / "text.prev")
-    return {key: text for key, text in found.items() if text != NOT_AVAILABLE}
+class Context(NamedTuple):
+    previous: str = ""  # what was said before
+    pause: Utterance | None = None  # what follows, as far as it is known to hold no speech
+    gap: float | None = None  # seconds to the next clip, if nothing between them is missing
+
+
+def in_context(folder: Path, clips: Sequence[Utterance]) -> list[tuple[Utterance, Context]]:
+    """`clips` are of the set in `folder`. Those of one recording come out in order of time."""
+    sources = {key: value.split() for key, value in read_optional(folder / "utt2source").items()}
+    spans = {key: (name, float(start), float(end)) for key, (name, start, end) in sources.items()}
+    ordered = sorted(clips, key=lambda u: spans.get(u.id, ()))
+    given = read_optional(folder / "text.prev")
+    pauses, lengths = (read_optional(folder / name) for name in ("pause.scp", "utt2pause"))
+
+    def seconds_to(u: Utterance, following: Utterance | None) -> float | None:
+        if not (following and u.id in spans and spans[u.id][0] == spans[following.id][0]):
+            return None
+        return spans[following.id][1] - spans[u.id][2]
+
+    found, said = [], ""
+    for u, following in zip(ordered, [*ordered[1:], None], strict=False):
+        pause, gap, previous = None, None, given.get(u.id, said)
+        if u.id in pauses:
+            pause = replace(u, text="", audio=pauses[u.id], seconds=float(lengths[u.id]))
+        between, known = seconds_to(u, following), pause.seconds if pause else 0.0
+        if between is not None and -EDGE_SECONDS <= between <= known + _ROUNDING_SECONDS:
+            gap = known if pause else min(between, 0)
+        found.append((u, Context("" if previous == NOT_AVAILABLE else previous, pause, gap)))
+        said = u.text if between is not None and abs(between) <= _PROMPT_WITHIN_SECONDS else ""
+    return found

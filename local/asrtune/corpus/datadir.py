@@ -21,6 +21,7 @@ _COLUMNS: dict[str, Callable[[str], Any]] = {
     "wav.scp": str, "utt2spk": sys.intern, "utt2dur": float, "utt2lang": sys.intern,
     "utt2digest": str,
 }  # fmt: skip
+_OPTIONAL = ("text.ctc", "text.prev", "utt2source", "utt2pause", "utt2numbers", "utt2corpus")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,6 @@ def write_datadir(folder: Path, utterances: Iterable[Lines]) -> None:
 
 def content_digest(folder: Path) -> str:
     """Changes with what is said and written, but not with where it is stored."""
-    optional = [name for name in ("text.ctc", "text.prev") if (folder / name).exists()]
+    optional = [name for name in _OPTIONAL if (folder / name).exists()]
     names = ["text", "utt2lang", "utt2digest", *optional]
     return digest([file_digest(folder / name) for name in names])

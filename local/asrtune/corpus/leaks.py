@@ -50,7 +50,7 @@ def _overlapping(
     starts = {key: [rows[n].clip.start for n in members] for key, members in spans.items()}
     furthest = {key: list(accumulate(members, later)) for key, members in spans.items()}
     for n in others.tolist():
-        recording, start, _ = rows[n].clip
+        recording, start, *_ = rows[n].clip
         if begun := bisect_left(starts.get(recording.whole, ()), end(n) - _ROUNDING_SECONDS):
             owner = furthest[recording.whole][begun - 1]
             if end(owner) > start + _ROUNDING_SECONDS:

@@ -32,6 +32,7 @@ class Clip(NamedTuple):
     recording: Recording
     start: float = 0.0
     end: float | None = None  # None: to the end of the recording
+    is_pause: bool = False  # between clips, and so perhaps past that end
 
     @property
     def is_segment(self) -> bool:
@@ -49,6 +50,7 @@ class Row(NamedTuple):
     split: str = ""  # train, valid or a test set's name
     text_ctc: str = ""
     text_prev: str = ""
+    numbers: str = ""  # its other numeric cells, as `name=value` with spaces between
     source: int = 0  # which of several corpora it is from
 
 

@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrtune.corpus.ark import append_to_ark
-from asrtune.corpus.audio import FULL_SCALE, Pcm, cut
+from asrtune.corpus.audio import FULL_SCALE, Pcm, Span, cut
+from asrtune.corpus.pauses import before_speech
 from asrtune.corpus.recordings import Player, file_state
 from asrtune.corpus.rows import BadRow, Clip, Recording
 from asrtune.files import (
@@ -55,13 +56,20 @@ class Located(NamedTuple):
     ark: NDArray[np.int64]  # among `arks`, or -1 for a clip that is not stored
     entries: NDArray[Any]
 
+    def part(self, items: slice) -> "Located":
+        return Located(self.arks, self.ark[items], self.entries[items])
+
+    def place(self, n: int) -> str:
+        """As wav.scp has it."""
+        return f"{self.arks[self.ark[n]]}:{self.entries[n]['offset']}"
+
 
 def clip_keys(clips: Sequence[Clip]) -> Keys:
     @lru_cache(maxsize=4096)
     def origin(recording: Recording) -> str:
         return ascii((*recording, file_state(recording)))
 
-    texts = (f"{origin(clip.recording)} {clip.start} {clip.end}" for clip in clips)
+    texts = (f"{origin(c.recording)} {c.start} {c.end}{' pause' * c.is_pause}" for c in clips)
     return np.fromiter((int(digest(text.encode()), 16) for text in texts), np.uint64, len(clips))
 
 
@@ -94,7 +102,7 @@ class AudioStore:
         run = math.ceil(len(recordings) / (jobs * _RUNS_PER_JOB))
 
         def task(recording: Recording) -> str:
-            spans = [(int(keys[n]), clips[n].start, clips[n].end) for n in members[recording]]
+            spans = [(int(keys[n]), *clips[n][1:]) for n in members[recording]]
             return json.dumps([recording, spans])
 
         remove(self._plans)
@@ -122,9 +130,12 @@ class AudioStore:
 
     def _write_shard(self, path: Path, pieces: Iterator[tuple[int, Pcm]]) -> None:
         """Takes from `pieces` until the shard is full."""
-        entries = []
+        entries: list[tuple[int, int, int, int, float, float]] = []
         with atomically(path) as partial, open(partial, "wb") as ark:
             for key, samples in pieces:
+                if not len(samples):  # a pause of which nothing is kept
+                    entries.append((key, 0, 0, 0, 0.0, 0.0))
+                    continue
                 name = digest(samples.tobytes())
                 offset = append_to_ark(ark, name, samples)
                 entries.append((key, offset, len(samples), int(name, 16), *_level(samples)))
@@ -139,12 +150,12 @@ def _pieces(tasks: Path, failures: dict[int, str]) -> Iterator[tuple[int, Pcm]]:
     with open(tasks, encoding="utf-8") as lines:
         meter = Meter("reading audio", int(next(lines)))
         for recording, spans in map(json.loads, lines):
-            pieces = cut(player.blocks(Recording(*recording)), (span[1:] for span in spans))
-            for (key, _, _), piece in zip(spans, pieces, strict=True):
+            pieces = cut(player.blocks(Recording(*recording)), (Span(*span[1:]) for span in spans))
+            for (key, _, _, is_pause), piece in zip(spans, pieces, strict=True):
                 if isinstance(piece, BadRow):
                     failures[key] = str(piece)
                 else:
-                    yield key, piece
+                    yield key, before_speech(piece) if is_pause else piece
                 meter.advance()
 
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import webencodings
@@ -54,3 +54,9 @@ def clean(text: str) -> str:
     elif text.isascii() and " " not in text:  # most ids and empty cells
         return text
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+@lru_cache(maxsize=1024)
+def column_key(name: str) -> str:
+    """`Up Votes` and `up-votes` are both `up_votes`."""
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower()))

@@ -24,9 +24,10 @@ class Transcriber:
     model: Recogniser
     accelerator: Accelerator
     config: DecodeConfig
+    identify: bool = False  # the language of each clip
 
     def __call__(
-        self, utterances: Sequence[Utterance], fit: Fit, label: str
+        self, utterances: Sequence[Utterance], fit: Fit, meter: Meter
     ) -> dict[str, Transcript]:
         """By id. A clip longer than the model's window is decoded whole, whatever `fit` is."""
         full = self.model.labeller.window_seconds
@@ -35,7 +36,7 @@ class Transcriber:
         def window(utterance: Utterance) -> float:
             return self.model.labeller.window(utterance.seconds, fit)
 
-        texts, meter = {}, Meter(label, len(utterances))
+        texts = {}
         self.model.eval()
         with (
             torch.inference_mode(),
@@ -50,10 +51,13 @@ class Transcriber:
                 fitting.sort(key=lambda u: -u.seconds)  # texts of one length end together
                 for batch in batches(fitting, window, budget):
                     audio = [padded(u.load(), window(u)) for u in batch]
-                    found = self.model.transcribe(audio, lang, self.config, fit == "abridged")
+                    found = self.model.transcribe(
+                        audio, lang, self.config, fit == "abridged", self.identify
+                    )
                     texts.update(zip((u.id for u in batch), found, strict=True))
                     meter.advance(len(batch))
         return texts
 
     def texts(self, utterances: Sequence[Utterance], fit: Fit, label: str) -> dict[str, str]:
-        return {key: found.text for key, found in self(utterances, fit, label).items()}
+        found = self(utterances, fit, Meter(label, len(utterances)))
+        return {key: transcript.text for key, transcript in found.items()}

@@ -41,9 +41,17 @@ class Recogniser(nn.Module, ABC):
 
     @abstractmethod
     def transcribe(
-        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
+        self,
+        windows: Sequence[Wave],
+        lang: str,
+        config: DecodeConfig,
+        abridged: bool = False,
+        identify: bool = False,
     ) -> list[Transcript]:
-        """Each window is heard at its own length, so its text does not depend on the others."""
+        """Each window is heard at its own length, so its text does not depend on the others.
+
+        With `identify`, a family that can tell languages apart also says which it hears.
+        """
 
     @abstractmethod
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
@@ -58,7 +66,7 @@ class Recogniser(nn.Module, ABC):
         return []
 
     def settle_trainable(self) -> None:
-        """Once adapters are in place, freeze and thaw what the family's own settings ask for."""
+        """Once adapters are in place, change what else the family needs for a tuned model."""
 
     @abstractmethod
     def lower_layers(self, count: int) -> list[nn.Module]:

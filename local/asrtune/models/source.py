@@ -27,7 +27,10 @@ class ModelSource(Section):
 
     @classmethod
     def resolve(
-        cls, name: str, earlier: "ModelSource | None" = None, unpack_in: Path | None = None
+        cls,
+        name: str,
+        earlier: "ModelSource | None" = None,
+        unpack_in: Path | None = None,
     ) -> "ModelSource":
         """A hub name is not a version, so an experiment keeps the revision that it began with."""
         if (path := Path(name)).is_absolute():
@@ -35,7 +38,7 @@ class ModelSource(Section):
                 revision = f"local-{digest(signature(path))}"
                 return cls(name=name, revision=revision, folder=_unpack(path, unpack_in / revision))
             if not path.is_dir():
-                raise UserError(f"--model {name} is not a folder or a .zip.")
+                raise UserError(f"The model {name} is not a folder or a .zip.")
             files = [*filter(Path.is_file, path.iterdir()), *named_files(path).values()]
             state = {str(file.relative_to(path)): signature(file) for file in files}
             return cls(name=name, revision=f"local-{digest(state)}", folder=path)
@@ -81,7 +84,7 @@ def _unpack(archive: Path, folder: Path) -> Path:
                     )
                 packed.extractall(partial)
         except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-            raise UserError(f"--model {archive} is not a whole zip: {error}") from None
+            raise UserError(f"The model {archive} is not a whole zip: {error}") from None
     inside = [path for path in folder.iterdir() if path.name != "__MACOSX"]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
@@ -103,6 +106,6 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except (OSError, ValueError) as error:
         raise UserError(
-            f"--model {name} is not a folder here, and could not be fetched from the Hugging Face "
-            f"hub. Check the name and the connection. ({str(error).strip().splitlines()[0]})"
+            f"The model {name} is not a folder here, and could not be fetched from the Hugging "
+            f"Face hub. Check the name and the connection. ({str(error).strip().splitlines()[0]})"
         ) from None

@@ -1,9 +1,13 @@
 """What a model makes of a clip."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from asrtune.files import read_record, write_record
 
 
-class Word(NamedTuple):
+class Phrase(NamedTuple):
     text: str
     start: float  # seconds
     end: float
@@ -12,4 +16,21 @@ class Word(NamedTuple):
 class Transcript(NamedTuple):
     text: str
     looped: bool = False  # the first attempt never ended, and `text` is a later one
-    words: tuple[Word, ...] = ()  # where the family knows their times
+    words: tuple[Phrase, ...] = ()  # where the family knows their times
+    segments: tuple[Phrase, ...] = ()  # of a long recording, where it writes timestamps
+    detected: str = ""  # on request, the likeliest language
+    language_share: float | None = None  # and the probability of the one that was asked for
+
+
+def write_transcripts(path: Path, transcripts: Mapping[str, Transcript]) -> None:
+    write_record(path, {"clips": transcripts})
+
+
+def read_transcripts(path: Path) -> dict[str, Transcript]:
+    def phrases(rows: Sequence[Sequence[Any]]) -> tuple[Phrase, ...]:
+        return tuple(map(Phrase._make, rows))
+
+    return {
+        key: Transcript(text, looped, phrases(words), phrases(segments), *rest)
+        for key, (text, looped, words, segments, *rest) in read_record(path)["clips"].items()
+    }

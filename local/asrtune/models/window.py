@@ -18,11 +18,16 @@ def window_seconds(speech_seconds: float, fit: Fit, full_seconds: float) -> floa
     return math.ceil(min(speech_seconds + _MARGIN_SECONDS[fit], full_seconds))
 
 
+Edges = tuple[bool, bool]  # whether a clip's start, and its end, are known to fit its text
+SURE = (True, True)
+
+
 class Segment(NamedTuple):
     text: str
     start: float  # seconds into the window
     end: float
     text_ctc: str = ""  # for a CTC branch, if that is to write something else
+    sure: Edges = SURE
 
 
 class Masks(NamedTuple):
@@ -34,10 +39,12 @@ class Masks(NamedTuple):
 
 class Window(NamedTuple):
     audio: Wave  # at its final length, silence included
-    segments: tuple[Segment, ...]
+    segments: tuple[Segment, ...]  # none where there is no speech
     lang: str
     timestamps: bool = False
     cut_off_at: float | None = None  # where speech begins that runs past the window's end
     masks: Masks = Masks()
     silence_phase: float | None = None  # set in an abridged window: which padding is sampled
     prompt: str = ""  # what was said before
+    bpe_dropout: float = 0.0
+    spelling_seed: int = 0

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
+from asrtune.scoring.checks import check_rows
 from asrtune.scoring.report import Results, Systems, remarks, spread
 
 _MAX_GROUPS = 30
@@ -11,12 +12,19 @@ _MAX_CONFUSIONS = 10
 
 
 def markdown(
-    title: str, facts: Sequence[str], sets: Mapping[str, Results], systems: Systems
+    title: str,
+    facts: Sequence[str],
+    sets: Mapping[str, Results],
+    systems: Systems,
+    checks: Results | None = None,
 ) -> str:
     blocks = [f"# RESULTS: {_escape(title)}", "\n".join(f"- {_escape(fact)}" for fact in facts)]
     for name, scores in sets.items():
         blocks += [f"## {_escape(name)}", *map(_escape, remarks(scores, systems))]
         blocks += _sections(scores, systems)
+    if checks:
+        header, *rows = check_rows(checks.values())
+        blocks += ["## What fine-tuning can break", _table(header, rows)]
     return "\n\n".join(blocks) + "\n"
 
 

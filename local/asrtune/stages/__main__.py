@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from asrtune.errors import exit_on_user_error
+from asrtune.models import family_of
 from asrtune.stages.experiment import Experiment
 
 _JOB_COUNT_FD = 3
@@ -25,8 +26,10 @@ def main(action: str, path: str, *arguments: str) -> None:
         settings = chosen.write_for_jobs().relative_to(chosen.workdir)
         title = chosen.tag + "".join(f" --set {text}" for text in chosen.options.set)
         fetches = int(chosen.options.recipe is not None)
-        print(chosen.family.extra or "none")
-        print(chosen.ngpu, fetches, chosen.tag, settings, chosen.workdir, title, sep="\n")
+        families = map(family_of, [chosen.source, *chosen.scorers])
+        print(*sorted({family.extra for family in families if family.extra}))
+        print(chosen.ngpu, fetches, len(chosen.scorers))
+        print(chosen.tag, settings, chosen.workdir, title, sep="\n")
         return
     experiment = Experiment.load(Path(path))
     name = arguments[0]
@@ -37,7 +40,7 @@ def main(action: str, path: str, *arguments: str) -> None:
     jobs = 0
     if action == "begin":
         jobs = stage.begin(experiment)
-        if not jobs and name not in ("fetch", "score"):
+        if not jobs and name not in ("fetch", "quality", "score"):
             print("  Up to date.")
         os.write(_JOB_COUNT_FD, b"%d" % jobs)
     else:

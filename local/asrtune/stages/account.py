@@ -1,6 +1,6 @@
 """Stage 2's stats.json, for people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from asrtune.scoring.report import describe_overlap
 _CHARACTERS_SHOWN = 20
 
 
-def account(stats: Mapping[str, Any], folder: Path) -> Iterator[str]:
+def account(stats: Mapping[str, Any], scores: Iterable[str], folder: Path) -> Iterator[str]:
+    """`scores` are the lines on quality."""
     sets = stats["sets"]
     header = ["", "clips", "hours", "speakers", "seconds: min, 5%, median, 95%, max", "tokens"]
     yield from as_table([header, *(_row(name, about) for name, about in sets.items())])
@@ -28,10 +29,23 @@ def account(stats: Mapping[str, Any], folder: Path) -> Iterator[str]:
     for reason, count in stats["left_out_reasons"].items():
         yield f"Left out of training ({reason}): {count}, listed in {folder / 'left_out'}"
     yield from stats["notes"]
-    yield (
-        f"To train on: {stats['clips']} clips, {spell_duration(stats['seconds'])}, "
-        f"{stats['tokens']} tokens, in {stats['steps']} steps ({stats['epochs']:g} epochs)."
-    )
+    yield from scores
+    for phase in stats["phases"]:
+        yield from _phase(phase, stats, folder)
+
+
+def _phase(phase: Mapping[str, Any], stats: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    where = f" in the phase {phase['name']}" if phase["name"] else ""
+    size = f"{phase['clips']} clips, {spell_duration(phase['seconds'])}"
+    if phase["filtered"]:
+        causes = ", ".join(f"{count} for {why}" for why, count in phase["filtered"].items())
+        yield f"Filtered out{where}: {causes}, listed in {folder / phase['listing']}"
+        size += f" of {spell_duration(stats['seconds'])}"
+    else:
+        size += f", {stats['tokens']} tokens"
+    if phase["epoch_seconds"] != phase["seconds"]:
+        size += f", weighted to {spell_duration(phase['epoch_seconds'])} an epoch"
+    yield f"To train on{where}: {size}, in {phase['steps']} steps ({phase['epochs']:g} epochs)."
 
 
 def _row(name: str, about: Mapping[str, Any]) -> list[str]:

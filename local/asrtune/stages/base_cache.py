@@ -17,4 +17,4 @@ def base_transcripts(
     heard = sorted((u.id, u.audio_digest, u.lang) for u in utterances)
     arithmetic = experiment.ngpu > 0, experiment.train.precision
     key = digest([_METHOD, heard, experiment.model_id, config.search, arithmetic])
-    return experiment.dump / "decode" / key
+    return experiment.dump / "decode" / f"{key}.json"

@@ -1,28 +1,45 @@
-"""Stage 4: the base and the tuned model transcribe every test set."""
+"""Stage 4: the base and the tuned model transcribe every test set, and the audio of the checks."""
 
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
-import psutil
-
-from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.corpus.datadir import Utterance
+from asrtune.corpus.kaldi import write_values
 from asrtune.files import read_record, remove, write_lines, write_record
+from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
 from asrtune.models.window import Fit
-from asrtune.progress import note, some_of
-from asrtune.stages import prepare, train
+from asrtune.progress import Meter, note, some_of
+from asrtune.stages import prepare, probing, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
+from asrtune.stages.sharing import job_count, share_of
 
-_MIN_CLIPS_PER_JOB = 32
-_JOB_BYTES, _JOB_BYTES_PER_WEIGHT_BYTE = 1.5e9, 2
+COMPARED = ("base", "tuned")
+
+
+class _Task(NamedTuple):
+    system: str
+    name: str
+    clips: list[Utterance]
+    text: Path
 
 
 def systems(experiment: Experiment) -> list[str]:
-    return ["base", "tuned", *(["tuned_short"] if experiment.family.fixed_window else [])]
+    return [*COMPARED, *(["tuned_short"] if experiment.family.fixed_window else [])]
 
 
 def hypotheses(experiment: Experiment, system: str, name: str) -> Path:
+    if name in (probing.NON_SPEECH, probing.LONG):
+        return probing.folder(experiment) / system / name / "text"
     return experiment.folder / "decode" / system / name / "text"
+
+
+def details(text: Path) -> Path:
+    """Beside the hypotheses: their times, and which of them looped."""
+    return text.with_name("transcripts.json")
 
 
 def ledger(experiment: Experiment) -> Ledger:
@@ -31,27 +48,27 @@ def ledger(experiment: Experiment) -> Ledger:
     inputs = {
         "test data": experiment.data_digests(names),
         "model": read_record(experiment.folder / "train.json"),
-        "decoding settings": experiment.decode.search,
+        "decoding settings": [experiment.decode.search, experiment.decode.checks],
     }
     return Ledger(experiment.folder, "decode", inputs, ["decode"])
 
 
 def begin(experiment: Experiment) -> int:
-    book, sets = ledger(experiment), prepare.test_sets(experiment)
-    texts = [
-        hypotheses(experiment, system, name) for system in systems(experiment) for name in sets
-    ]
-    if book.is_done() and all(path.exists() for path in texts):
+    book = ledger(experiment)
+    if book.is_done() and all(task.text.exists() for task in _tasks(experiment)):
         return 0
     experiment.fetch_weights()
     book.open(stale=train.RESULTS)
-    for name, clips in sets.items():
-        if (cached := base_transcripts(experiment, clips, experiment.decode)).exists():
-            write_values(hypotheses(experiment, "base", name), read_values(cached))
+    if experiment.decode.checks:
+        probing.write(experiment)
+    tasks = list(_tasks(experiment))
+    for task in (task for task in tasks if task.system == "base"):
+        if (cached := base_transcripts(experiment, task.clips, experiment.decode)).exists():
+            _write(task.text, read_transcripts(cached))
     if not _plan(experiment).exists():
-        write_record(
-            _plan(experiment), {"jobs": _job_count(experiment, sum(map(len, sets.values())))}
-        )
+        clips = sum(len(task.clips) for task in tasks if task.system == "tuned")
+        jobs = job_count(experiment, experiment.folder / "model", clips)
+        write_record(_plan(experiment), {"jobs": jobs})
     return int(read_record(_plan(experiment))["jobs"])
 
 
@@ -60,67 +77,52 @@ def work(experiment: Experiment, job: int) -> None:
     from asrtune.decoding.transcriber import Transcriber
 
     accelerator = start_accelerator(experiment.ngpu > 0, experiment.train.precision)
-    jobs, family = read_record(_plan(experiment))["jobs"], experiment.family
-
-    def decode_with(folder: Path, chosen: list[str]) -> None:
-        transcriber = None
-        for name, clips in prepare.test_sets(experiment).items():
-            mine = sorted(clips, key=lambda u: u.seconds)[job - 1 :: jobs]
-            for system in chosen:
-                text = hypotheses(experiment, system, name)
-                if text.exists() or _shard(text, job).exists():
-                    continue
-                if transcriber is None:
-                    model = family.load_recogniser(folder, experiment.train.model_conf)
-                    transcriber = Transcriber(
-                        model.to(accelerator.device), accelerator, experiment.decode
-                    )
-                fit: Fit = "short" if system == "tuned_short" else "full"
-                found = transcriber(mine, fit, f"{system}, {name}")
-                if looped := [key for key in found if found[key].looped]:
-                    note(f"{system}, {name}: decoded again after a loop: {some_of(looped)}")
-                clips_found = {key: [text, words] for key, (text, _, words) in found.items()}
-                write_record(_shard(text, job), {"clips": clips_found})
-
-    decode_with(experiment.source.folder, systems(experiment)[:1])
-    decode_with(experiment.folder / "model", systems(experiment)[1:])
+    jobs = read_record(_plan(experiment))["jobs"]
+    due = (t for t in _tasks(experiment) if not (t.text.exists() or _shard(t.text, job).exists()))
+    for is_base, tasks in groupby(due, lambda task: task.system == "base"):
+        folder = experiment.source.folder if is_base else experiment.folder / "model"
+        model = experiment.family.load_recogniser(folder, experiment.train.model_conf)
+        transcriber = Transcriber(model.to(accelerator.device), accelerator, experiment.decode)
+        for system, name, clips, text in tasks:
+            fit: Fit = "short" if system == "tuned_short" else "full"
+            mine = share_of(clips, job, jobs)
+            found = transcriber(mine, fit, Meter(f"{system}, {name}", len(mine)))
+            if looped := [key for key in found if found[key].looped]:
+                note(f"{system}, {name}: decoded again after a loop: {some_of(looped)}")
+            write_transcripts(_shard(text, job), found)
+        del model, transcriber  # before the next is loaded
 
 
 def finish(experiment: Experiment) -> None:
     jobs = read_record(_plan(experiment))["jobs"]
-    for name, clips in prepare.test_sets(experiment).items():
-        for system in systems(experiment):
-            text = hypotheses(experiment, system, name)
-            shards = [_shard(text, job) for job in range(1, jobs + 1)]
-            if not text.exists():
-                texts = _merge(shards, text.with_name("ctm"))
-                if system == "base":
-                    write_values(base_transcripts(experiment, clips, experiment.decode), texts)
-                write_values(text, texts)
-            for shard in shards:
-                remove(shard)
+    for system, _, clips, text in _tasks(experiment):
+        shards = [_shard(text, job) for job in range(1, jobs + 1)]
+        if not text.exists():
+            found = dict(sorted(item for s in shards for item in read_transcripts(s).items()))
+            if system == "base":
+                write_transcripts(base_transcripts(experiment, clips, experiment.decode), found)
+            _write(text, found)
+        for shard in shards:
+            remove(shard)
     remove(_plan(experiment))
     ledger(experiment).close()
 
 
-def _merge(shards: list[Path], ctm: Path) -> dict[str, str]:
-    """Returns the texts, and writes their word times if the family gives any."""
-    found = dict(sorted(item for shard in shards for item in read_record(shard)["clips"].items()))
-    timed = [(key, *word) for key, (_, words) in found.items() for word in words]
-    if timed:
-        write_lines(ctm, (f"{key} 1 {a:.2f} {b - a:.2f} {word}" for key, word, a, b in timed))
-    return {key: text for key, (text, _) in found.items()}
+def _tasks(experiment: Experiment) -> Iterator[_Task]:
+    """The base model's come first."""
+    tests, probes = prepare.test_sets(experiment), probing.sets(experiment)
+    for system in systems(experiment):
+        for name, clips in (tests | (probes if system in COMPARED else {})).items():
+            yield _Task(system, name, clips, hypotheses(experiment, system, name))
 
 
-def _job_count(experiment: Experiment, clips: int) -> int:
-    """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows."""
-    if experiment.ngpu:
-        return 1
-    weights = sum(file.stat().st_size for file in (experiment.folder / "model").iterdir())
-    fitting = psutil.virtual_memory().available // (
-        _JOB_BYTES + _JOB_BYTES_PER_WEIGHT_BYTE * weights
-    )
-    return max(1, min(experiment.nj, clips // _MIN_CLIPS_PER_JOB, int(fitting)))
+def _write(text: Path, found: Mapping[str, Transcript]) -> None:
+    """`text` comes last, and so stands for the rest."""
+    write_transcripts(details(text), found)
+    if timed := [(key, *word) for key, transcript in found.items() for word in transcript.words]:
+        lines = (f"{key} 1 {a:.2f} {b - a:.2f} {word}" for key, word, a, b in timed)
+        write_lines(text.with_name("ctm"), lines)
+    write_values(text, {key: transcript.text for key, transcript in found.items()})
 
 
 def _plan(experiment: Experiment) -> Path:

@@ -72,6 +72,7 @@ class Experiment(Section):
     lang: str
     method: str
     source: ModelSource
+    scorers: tuple[ModelSource, ...] = ()  # that stage 2's quality scores come from
     train: TrainConfig
     decode: DecodeConfig
     nj: int
@@ -138,6 +139,10 @@ class Experiment(Section):
     def vocabulary(self) -> Path:
         """Where stage 2 writes the one to train with, if the family has a choice."""
         return self.folder / "stats/vocabulary"
+
+    @property
+    def quality_table(self) -> Path | None:
+        return self.folder / "stats/quality.tsv" if self.scorers else None
 
     def fetch_weights(self) -> None:
         self.source.fetch_weights(self.family.extra_weights(self.train.model_conf))

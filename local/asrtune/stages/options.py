@@ -12,6 +12,7 @@ from asrtune.config import (
     DecodeConfig,
     Layer,
     TrainConfig,
+    anchored_model,
     anchored_override,
     build,
     override_layer,
@@ -80,8 +81,8 @@ def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     for key in _DATA_KEYS & values.keys():
         texts = values[key] if isinstance(values[key], list) else [values[key]]
         values[key] = list(dict.fromkeys(Source.parse(str(text), folder) for text in texts))
-    if "model" in values and path(values["model"]).exists():
-        values["model"] = str(path(values["model"]))
+    if "model" in values:
+        values["model"] = anchored_model(values["model"], folder)
     if "lang" in values:
         values["lang"] = standard_code(str(values["lang"]))
     return values
@@ -168,6 +169,11 @@ def _experiment(
     known = earlier.source if earlier else resolved
     source = ModelSource.resolve(options.model, known, workdir / "dump/models")
     train, decode = _settings(options, root, source, method)
+    fixed = {s.name: s for s in [*(earlier.scorers if earlier else []), source]}
+    scorers = [
+        ModelSource.resolve(name, fixed.get(name), workdir / "dump/models")
+        for name in (dict.fromkeys(train.quality.models or [source.name]) if train.quality else [])
+    ]
     return Experiment(
         options=options,
         workdir=workdir,
@@ -175,6 +181,7 @@ def _experiment(
         lang=options.lang,
         method=method or "",
         source=source,
+        scorers=tuple(scorers),
         train=train,
         decode=decode,
         nj=options.nj or min(core_count(), _MAX_DEFAULT_JOBS),
@@ -211,6 +218,7 @@ def _settings(
     build(family.settings, [(origin, v.get("model_conf", {})) for origin, v in train_layers])
     decode = build(DecodeConfig, decode_layers)
     _check_heeded(family, source, train, decode)
+    _check_phases(train, options.set)
     return train, decode
 
 
@@ -227,6 +235,18 @@ def _check_heeded(
         raise UserError(f"engine: {source.name} is trained by {' or '.join(engines)}.")
     if train.engine_conf and train.engine == OWN_ENGINE:
         raise UserError("engine_conf is for another library's trainer. Set `engine` too.")
+    if train.engine != OWN_ENGINE and (train.phases or train.weights):
+        raise UserError(f"phases and weights need `engine: {OWN_ENGINE}`.")
+
+
+def _check_phases(train: TrainConfig, assignments: Sequence[str]) -> None:
+    for assignment in assignments if train.phases else ():
+        (key,) = override_layer(assignment)[1]
+        if all(getattr(phase, key, None) is not None for phase in train.phases.values()):
+            raise UserError(
+                f"--set {assignment}: every phase has its own {key}. "
+                f"Write --set phases.{next(iter(train.phases))}.{assignment}"
+            )
 
 
 def _checked_tag(tag: str) -> str:

@@ -1,14 +1,16 @@
 """Stage 1: the user's corpus becomes Kaldi folders in data/, with its audio in dump/."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from asrtune.corpus.assemble import Assembly, stop_if_many_unusable
+from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.corpus.datadir import Utterance, write_datadir
 from asrtune.corpus.kaldi import read_optional, read_values, write_values
 from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.corpus.rows import is_test, write_rejections
-from asrtune.corpus.store import AudioStore
+from asrtune.corpus.store import AudioStore, Located
 from asrtune.errors import UserError
 from asrtune.files import read_record, remove, write_record
 from asrtune.progress import count_kinds, spell_duration
@@ -36,7 +38,7 @@ def begin(experiment: Experiment) -> int:
     _check_room(experiment, reading)
     for line in corpus.notes:
         print(f"  {line}")
-    jobs = _store(experiment).plan([row.clip for row in corpus.rows], reading.keys, experiment.nj)
+    jobs = _store(experiment).plan(reading.clips, reading.keys, experiment.nj)
     write_record(_plans(experiment) / "corpus.json", {"corpus": reading.digest})
     return jobs
 
@@ -77,7 +79,8 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
     reading, store, old = read(experiment), _store(experiment), _record(experiment)
     if reading.digest != read_record(_plans(experiment) / "corpus.json")["corpus"]:
         raise UserError("The corpus changed while stage 1 was reading it. Run again.")
-    audio, failures = store.locate(reading.keys), store.failures()
+    stored, failures, count = store.locate(reading.keys), store.failures(), len(reading.corpus.rows)
+    audio, more = stored.part(slice(count)), _more_tables(reading, stored.part(slice(count, None)))
     unstored = (audio.ark < 0).nonzero()[0].tolist()
     reasons = {n: failures.get(int(reading.keys[n]), "gone from dump/audio") for n in unstored}
     assembly = Assembly(reading.corpus, audio)
@@ -90,7 +93,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
     sets, rejections = assembly.sets(), sorted(assembly.rejections + reading.over_cap)
     names = [*old["sets"], _REJECTED] if old else []
     set_aside(experiment.data, names, "The corpus is prepared anew.")
-    arks = [audio.arks[n].name for n in sorted(set(audio.ark.tolist()) - {-1})]
+    arks = [stored.arks[n].name for n in sorted(set(stored.ark.tolist()) - {-1})]
     record = {
         "workdir": str(experiment.workdir),
         "sets": list(sets),
@@ -100,11 +103,25 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
     # The folders are claimed first, so that an interrupted run's are not taken for the user's.
     write_record(experiment.data / _RECORD, record | {"corpus": None, "options": None})
     for name in sets:
-        write_datadir(experiment.data / name, assembly.lines(name))
+        write_datadir(experiment.data / name, assembly.lines(name, more))
     write_rejections(experiment.data / _REJECTED, rejections)
     done = {"corpus": reading.digest, "options": _options(experiment)}
     write_record(experiment.data / _RECORD, record | done)
     return sets, count_kinds(rejection.reason for rejection in rejections)
+
+
+def _more_tables(reading: Reading, pauses: Located) -> Callable[[int], dict[str, str]]:
+    places = {row: n for n, row in enumerate(reading.pauses) if pauses.entries[n]["samples"]}
+
+    def tables(row: int) -> dict[str, str]:
+        source = reading.corpus.rows[row].source
+        values = {"utt2corpus": reading.names[source]} if reading.names else {}
+        if (n := places.get(row)) is not None:
+            seconds = int(pauses.entries[n]["samples"]) / SAMPLE_RATE
+            values |= {"pause.scp": pauses.place(n), "utt2pause": str(seconds)}
+        return values
+
+    return tables
 
 
 def _earlier_splits(experiment: Experiment, old: dict[str, Any]) -> dict[int, str]:
@@ -146,8 +163,8 @@ def _record(experiment: Experiment) -> dict[str, Any]:
     record = read_record(path)
     old, new = record["workdir"], str(experiment.workdir)
     if old != new:
-        for table in (experiment.data / name / "wav.scp" for name in record["sets"]):
-            if table.exists():
+        for name in record["sets"]:
+            for table in (experiment.data / name).glob("*.scp"):
                 write_values(table, moved(read_values(table), old, new))
         record = moved(record, old, new)
         write_record(path, record)

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrtune.corpus.caps import Caps
+from asrtune.corpus.ids import unique
+from asrtune.corpus.pauses import pauses_after
 from asrtune.corpus.readers import read_corpus
 from asrtune.corpus.readers.file import table_name
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder
-from asrtune.corpus.rows import Corpus, Rejection
+from asrtune.corpus.rows import Clip, Corpus, Rejection, is_test
 from asrtune.corpus.source import Source
 from asrtune.corpus.store import Keys, clip_keys
 from asrtune.errors import UserError
+from asrtune.language import is_same
 from asrtune.stages import fetch
 from asrtune.stages.experiment import Experiment
 
@@ -24,8 +27,14 @@ class Reading(NamedTuple):
     given: set[str]  # the held-out sets that have an option of their own
     caps: Caps
     over_cap: list[Rejection]
-    keys: Keys  # of each row's clip
+    pauses: dict[int, Clip]  # by the row before
+    keys: Keys  # of `clips`
+    names: list[str]  # of each corpus, if several are trained on
     digest: str  # changes with anything that data/ depends on
+
+    @property
+    def clips(self) -> list[Clip]:
+        return [*(row.clip for row in self.corpus.rows), *self.pauses.values()]
 
 
 def read(experiment: Experiment) -> Reading:
@@ -33,31 +42,45 @@ def read(experiment: Experiment) -> Reading:
     whole = [Source(location=str(fetch.corpus_folder(experiment)))] if o.recipe else o.data
     sources = [(source, "") for source in whole] + [(source, "train") for source in o.train_data]
     held = [(source, "valid") for source in o.valid_data]
-    held += zip(o.test_data, _test_names(o.test_data), strict=True)
+    held += zip(o.test_data, _test_names(o.test_data, experiment.lang), strict=True)
     ours = [experiment.dump, experiment.folder.parent, experiment.data / "previous"]
     ours += [experiment.data] if (experiment.data / "prepared.json").exists() else []
     columns = o.audio_column, o.text_column, o.text_ctc_column
     options = ReadOptions(Finder(o.cwd), o.encoding, *columns, frozenset(ours))
     corpus = read_corpus(sources + held, experiment.lang, options)
     caps = Caps(o.max_train_clips, o.max_eval_clips, o.split_seed)
-    over_cap, given = caps.thin(corpus), {name for _, name in held}
-    keys = clip_keys([row.clip for row in corpus.rows])
-    state = hashlib.sha256(keys.tobytes() + ascii((caps, sorted(given), len(over_cap))).encode())
+    over_cap = caps.thin(corpus)
+    # A test set in another language is an extra one.
+    given = {name for s, name in held if name == "valid" or not _is_foreign(s, experiment.lang)}
+    clips = [row.clip for row in corpus.rows]
+    pauses = pauses_after(clips)
+    keys = clip_keys([*clips, *pauses.values()])
+    stems = [_plain(table_name(Path(source.location))) for source, _ in sources + held]
+    names = unique(stems) if len(sources) > 1 else []
+    rest = ascii((caps, sorted(given), len(over_cap), names))
+    state = hashlib.sha256(keys.tobytes() + rest.encode())
     for part in (corpus.rejections, (row[3:] for row in corpus.rows)):  # a row, less its place
         for item in part:
             state.update(repr(item).encode())
-    return Reading(corpus, given, caps, over_cap, keys, state.hexdigest()[:16])
+    return Reading(corpus, given, caps, over_cap, pauses, keys, names, state.hexdigest()[:16])
 
 
-def _test_names(sources: Sequence[Source]) -> list[str]:
+def _is_foreign(source: Source, lang: str) -> bool:
+    return bool(source.lang) and not is_same(source.lang, lang)
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", word)
+
+
+def _test_names(sources: Sequence[Source], lang: str) -> list[str]:
     """One set is `test`. Several are named for their files, their folders or their languages."""
     if len(sources) == 1:
-        return ["test"]
+        return [f"test_{sources[0].lang}" if _is_foreign(sources[0], lang) else "test"]
     paths = [Path(source.location) for source in sources]
     choices = map(table_name, paths), (p.parent.name for p in paths), (s.lang for s in sources)
     for words in choices:
-        names = [re.sub(r"[^\w.-]+", "_", word) for word in words]
-        names = [name if name.startswith("test") else f"test_{name}" for name in names]
+        names = [name if is_test(name) else f"test_{name}" for name in map(_plain, words)]
         if len({name.lower() for name in names}) == len(names):
             return names
     raise UserError("Two --test_data have the same name. Rename one.")

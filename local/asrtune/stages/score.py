@@ -9,11 +9,14 @@ from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.corpus.overlap import Shared, counted, shared_with_training
 from asrtune.corpus.references import TABLES, read_prepared
 from asrtune.files import file_digest, read_record, write_record, write_text
+from asrtune.progress import as_table
+from asrtune.scoring.checks import check_rows
 from asrtune.scoring.evaluation import evaluate
 from asrtune.scoring.markdown import markdown
 from asrtune.scoring.normalisers import Normaliser, load_normaliser, require_english
 from asrtune.scoring.report import base_and_tuned, summary
 from asrtune.stages import decode, prepare, train
+from asrtune.stages.checking import run_checks
 from asrtune.stages.experiment import Experiment, reference_folder
 from asrtune.stages.ledger import Ledger
 
@@ -53,7 +56,7 @@ def work(experiment: Experiment, job: int) -> None:
     sets = {
         name: _evaluate(experiment, name, normaliser, shared) for name, shared in overlaps.items()
     }
-    results = {
+    results: dict[str, Any] = {
         "tag": experiment.tag,
         "model": experiment.source.model_dump(include={"name", "revision"}),
         "lang": experiment.lang,
@@ -63,11 +66,11 @@ def work(experiment: Experiment, job: int) -> None:
         "normaliser": normaliser.name,
         "versions": {"python": platform.python_version(), **libraries},
         "sets": sets,
+        "checks": {c.key: c.as_dict() for c in run_checks(experiment, sets, normaliser)},
     }
     write_record(experiment.folder / "results.json", results)
-    page = markdown(
-        experiment.tag, _facts(results), sets, base_and_tuned(next(iter(sets.values())))
-    )
+    systems = base_and_tuned(next(iter(sets.values())))
+    page = markdown(experiment.tag, _facts(results), sets, systems, results["checks"])
     write_text(experiment.folder / "RESULTS.md", page)
 
 
@@ -104,6 +107,8 @@ def _facts(results: Mapping[str, Any]) -> list[str]:
 
 
 def _show(experiment: Experiment) -> None:
-    for name, scores in read_record(experiment.folder / "results.json")["sets"].items():
+    results = read_record(experiment.folder / "results.json")
+    for name, scores in results["sets"].items():
         print(f"\n{summary(name, scores, base_and_tuned(scores))}")
+    print("", *map(str.rstrip, as_table(check_rows(results["checks"].values()))), sep="\n")
     print(f"\nModel:   {experiment.folder / 'model'}\nResults: {experiment.folder / 'RESULTS.md'}")

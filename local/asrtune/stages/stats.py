@@ -9,19 +9,22 @@ from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import write_values
 from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.errors import UserError
-from asrtune.files import read_record, write_lines, write_record
+from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.models.family import Labeller, Measure
 from asrtune.progress import count_kinds
+from asrtune.quality.account import describe_scores
+from asrtune.quality.table import write_table
 from asrtune.scoring.normalisers import require_english
-from asrtune.stages import prepare
+from asrtune.stages import prepare, quality
 from asrtune.stages.account import account
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
-from asrtune.training.schedule import Schedule
+from asrtune.stages.phases import Curriculum, Phase
 
 
 def ledger(experiment: Experiment) -> Ledger:
     inputs = {"data": experiment.data_digests(_splits(experiment)), "model": experiment.model_id}
+    inputs["scoring models"] = [scorer.key for scorer in quality.scorers(experiment)]
     return Ledger(experiment.folder, "stats", inputs, ["stats"])
 
 
@@ -45,6 +48,8 @@ def work(experiment: Experiment, job: int) -> None:
         if split == "train":
             family.fit_vocabulary(source.folder, conf, clips, experiment.vocabulary)
             labeller = family.load_labeller(source.folder, conf, experiment.vocabulary)
+            if table := experiment.quality_table:
+                write_table(table, clips, [s.hearing for s in quality.scorers(experiment)])
         measures = [labeller.measure(u.text, u.lang, u.text_ctc) for u in clips]
         tokens = [measure.tokens for measure in measures]
         write_lines(
@@ -107,22 +112,39 @@ def _trainable(
 
 
 def _write_account(experiment: Experiment) -> list[str]:
-    """It is written on every run, since the number of steps follows settings that may change."""
+    """It is written on every run, since filters and steps follow settings that may change."""
     folder = _folder(experiment)
     stats = read_record(folder / "stats.json")
     langs = {lang for about in stats["sets"].values() for lang in about["languages"]}
     require_english(experiment.options.normaliser, langs)
-    schedule = Schedule.for_corpus(
-        experiment.train, stats["seconds"], stats["clips"], stats["min_steps"]
-    )
-    stats |= {
-        "steps": schedule.steps,
-        "epochs": round(schedule.steps / schedule.steps_per_epoch, 3),
-    }
+    curriculum, scores = Curriculum(experiment), list[str]()
+    if experiment.train.quality and (table := experiment.quality_table):
+        scores += describe_scores(curriculum.columns, table, experiment.train.quality.edge_cer)
+    for path in folder.glob("filtered*"):
+        remove(path)
+    phases = [_about(phase, curriculum, folder) for phase in curriculum.phases]
+    totals = {key: sum(phase[key] for phase in phases) for key in ("steps", "epochs")}
+    stats |= totals | {"phases": phases}
     write_record(folder / "stats.json", stats)
-    lines = list(account(stats, folder))
+    lines = list(account(stats, scores, folder))
     write_lines(folder / "account.txt", lines)
     return lines
+
+
+def _about(phase: Phase, curriculum: Curriculum, folder: Path) -> dict[str, Any]:
+    listing = f"filtered.{phase.name}".rstrip(".")
+    if phase.filtered:
+        write_values(folder / listing, phase.filtered)
+    return {
+        "name": phase.name,
+        "clips": len(phase.weights),
+        "seconds": sum(curriculum.clips[n].seconds for n in phase.weights),
+        "epoch_seconds": phase.seconds,
+        "filtered": count_kinds(phase.filtered.values()),
+        "listing": listing,
+        "steps": phase.schedule.steps,
+        "epochs": round(phase.schedule.steps / phase.schedule.steps_per_epoch, 3),
+    }
 
 
 def _splits(experiment: Experiment) -> list[str]:

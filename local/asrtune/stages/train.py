@@ -19,6 +19,10 @@ def ledger(experiment: Experiment) -> Ledger:
         # Without defaults, so that a key which a later release adds changes nothing.
         "settings": experiment.train.model_dump(exclude=MACHINE_KEYS, exclude_defaults=True),
     }
+    if experiment.scorers:
+        inputs["scoring models"] = [scorer.revision for scorer in experiment.scorers]
+    if len(experiment.train.phases) > 1:
+        inputs["order of phases"] = list(experiment.train.phases)
     if files := sorted(experiment.vocabulary.glob("*")):
         inputs["vocabulary"] = list(map(file_digest, files))
     if augment := experiment.train.augment:

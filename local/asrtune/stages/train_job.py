@@ -1,29 +1,29 @@
 """The work of stage 3. It stands apart from the stage because it imports torch."""
 
 import gc
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
+from typing import Any
 
 from asrtune.config import OWN_ENGINE
-from asrtune.corpus.context import previous_texts
-from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
-from asrtune.files import atomically, read_record, remove, remove_partial, write_record
+from asrtune.files import atomically, remove, remove_partial, write_record
 from asrtune.models.family import Labeller
-from asrtune.progress import note
+from asrtune.models.transcript import read_transcripts, write_transcripts
+from asrtune.progress import Meter, note
 from asrtune.scoring.counts import Score
 from asrtune.stages import prepare
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
+from asrtune.stages.phases import Curriculum, Phase
 from asrtune.training import budget
 from asrtune.training.checkpoints import Checkpoints, RunState
 from asrtune.training.forecast import Forecast
 from asrtune.training.handover import assign
 from asrtune.training.loop import Loop
-from asrtune.training.plan import Example, Planner
+from asrtune.training.plan import Planner
 from asrtune.training.render import Steps
-from asrtune.training.schedule import Schedule
 from asrtune.training.validation import (
     Choice,
     Validator,
@@ -34,34 +34,28 @@ from asrtune.training.validation import (
     fixed_sample,
     in_words,
 )
-from asrtune.training.weights import changing_weights, make_trainable
+from asrtune.training.weights import changing_weights, make_trainable, set_weights
 
 
 class TrainJob:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._config = experiment, experiment.train
         self._accelerator = start_accelerator(experiment.ngpu > 0, self._config.precision)
-        self._checkpoints = Checkpoints(experiment.folder / "checkpoints", self._config.keep_best)
         self._valid = fixed_sample(experiment.utterances("valid"), self._config.valid_utterances)
-        stats = experiment.folder / "stats"
-        room, left_out = read_values(stats / "train/budget"), read_values(stats / "left_out")
-        kept = [u for u in experiment.utterances("train") if u.id not in left_out]
-        before = previous_texts(experiment.data / "train", kept)
-        self._examples = [
-            Example(u, int(room[u.id].split()[0]), before.get(u.id, "")) for u in kept
-        ]
-        totals = read_record(stats / "stats.json")
-        self._schedule = Schedule.for_corpus(
-            self._config, totals["seconds"], len(kept), totals["min_steps"]
-        )
+        self._curriculum = Curriculum(experiment)
+        self._phases = self._curriculum.phases
 
     def run(self) -> None:
-        state = self._checkpoints.latest()
-        if not state.finished:
-            state = self._train()
-            self._accelerator.free_memory()
-            gc.collect()
-        self._conclude(state)
+        for earlier, phase in zip([None, *self._phases], self._phases, strict=False):
+            if not self._checkpoints(phase).latest().finished:
+                self._train(phase, earlier)
+                self._accelerator.free_memory()
+                gc.collect()
+        self._conclude([self._checkpoints(phase).latest() for phase in self._phases])
+
+    def _checkpoints(self, phase: Phase) -> Checkpoints:
+        folder = self._experiment.folder / "checkpoints" / phase.name
+        return Checkpoints(folder, self._config.keep_best)
 
     def _fresh_validator(self, vocabulary: Path | None) -> Validator:
         """With the base model's weights. Checks are greedy, whatever beam stage 4 uses."""
@@ -71,11 +65,15 @@ class TrainJob:
         transcriber = Transcriber(model.to(self._accelerator.device), self._accelerator, greedy)
         return Validator(transcriber, self._valid)
 
-    def _train(self) -> RunState:
-        experiment, config, schedule = self._experiment, self._config, self._schedule
+    def _train(self, phase: Phase, earlier: Phase | None) -> None:
+        experiment, config, schedule = self._experiment, phase.config, phase.schedule
         validator = self._fresh_validator(experiment.vocabulary)
         model = validator.transcriber.model
         make_trainable(model, config)
+        if earlier:
+            (best,) = self._checkpoints(earlier).latest().best(1)
+            set_weights(model, self._checkpoints(earlier).weights([best.step]))
+            note(f"Phase {phase.name} starts from step {best.step} of {earlier.name}.")
         trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
         precision = self._accelerator.mixed_precision.replace("no", "fp32")
         note(
@@ -86,78 +84,81 @@ class TrainJob:
         budget.check_disk(model, config, experiment.folder, schedule.validations)
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
         if config.engine != OWN_ENGINE:
-            return self._hand_over(validator, micro_batch_seconds)
-        planner = Planner(self._examples, model.labeller, config, schedule)
+            self._hand_over(phase, validator, micro_batch_seconds)
+            return
+        planner = Planner(self._curriculum.examples(phase), model.labeller, config, schedule)
         steps = Steps(planner, model, micro_batch_seconds)
-        to_decode = self._seconds_to_decode(model.labeller)
+        to_decode = self._seconds_to_decode(phase, model.labeller)
         forecast = Forecast(steps, schedule, to_decode, on_cpu=not experiment.ngpu)
-        loop = Loop(validator, config, schedule, self._checkpoints)
-        return loop.run(steps, experiment.folder / "tensorboard", forecast.record)
+        loop = Loop(validator, config, schedule, self._checkpoints(phase))
+        loop.run(steps, experiment.folder / "tensorboard" / phase.name, forecast.record)
 
-    def _hand_over(self, validator: Validator, seconds_per_pass: float) -> RunState:
+    def _hand_over(self, phase: Phase, validator: Validator, seconds_per_pass: float) -> None:
         """The other trainer's best weights become this run's only checkpoint."""
         experiment, config, model = self._experiment, self._config, validator.transcriber.model
         engine, folder = experiment.family.load_engine(config.engine), experiment.folder / "engine"
         note(f"{config.engine} trains it. Its log is in {experiment.logs}.")
-        data = self._examples, self._valid
-        outcome = engine(assign(model, *data, config, self._schedule, seconds_per_pass, folder))
+        data = self._curriculum.examples(phase), self._valid
+        outcome = engine(assign(model, *data, config, phase.schedule, seconds_per_pass, folder))
         check = as_validation(outcome.steps, validator.run("full"))
         state = RunState(
             outcome.steps, True, [check], outcome.resumed_from_step, outcome.step_seconds
         )
-        self._checkpoints.save(state, changing_weights(model), {})
-        return state
+        self._checkpoints(phase).save(state, changing_weights(model), {})
 
-    def _seconds_to_decode(self, labeller: Labeller) -> float:
+    def _seconds_to_decode(self, phase: Phase, labeller: Labeller) -> float:
         """Each check and the average's, then base and tuned on every held-out clip."""
         fit, tests = checking_fit(self._config, labeller), prepare.test_sets(self._experiment)
         check = sum(labeller.window(u.seconds, fit) for u in self._valid)
         held_out = sum(
             labeller.window(u.seconds, "full") for u in chain(self._valid, *tests.values())
         )
-        return (self._schedule.validations + 1) * check + 2 * held_out
+        return (phase.schedule.validations + 1) * check + 2 * held_out
 
-    def _conclude(self, state: RunState) -> None:
-        experiment = self._experiment
-        cache = base_transcripts(experiment, self._valid, experiment.decode.greedy())
+    def _base_texts(self) -> dict[str, str]:
+        cache = base_transcripts(self._experiment, self._valid, self._experiment.decode.greedy())
         if not cache.exists():  # with its own head, which training may have replaced
-            label = "validating the base model"
-            write_values(
-                cache, self._fresh_validator(None).transcriber.texts(self._valid, "full", label)
+            meter = Meter("validating the base model", len(self._valid))
+            write_transcripts(
+                cache, self._fresh_validator(None).transcriber(self._valid, "full", meter)
             )
-        validator = self._fresh_validator(experiment.vocabulary)
-        base = validator.judge(read_values(cache))
+        return {key: transcript.text for key, transcript in read_transcripts(cache).items()}
 
-        model = validator.transcriber.model
+    def _conclude(self, states: list[RunState]) -> None:
+        """The model comes from the last phase, unless an earlier one did better on validation."""
+        experiment, texts = self._experiment, self._base_texts()
+        validator = self._fresh_validator(experiment.vocabulary)
+        base, model = validator.judge(texts), validator.transcriber.model
         merge = make_trainable(model, self._config)
-        choice = choose(validator, self._checkpoints, state, self._config, base)
+        best = min(reversed(range(len(states))), key=lambda n: states[n].best(1)[0].errors)
+        checkpoints = self._checkpoints(self._phases[best])
+        choice = choose(validator, checkpoints, states[best], self._config, base)
         merge()
         remove_partial(experiment.folder)
         remove(experiment.folder / "model")  # if any, made from these same checkpoints
         with atomically(experiment.folder / "model") as partial:
-            langs = sorted({example.utterance.lang for example in self._examples})
+            heard = (n for phase in self._phases[: best + 1] for n in phase.weights)
+            langs = sorted({self._curriculum.clips[n].lang for n in heard})
             model.save(partial, langs[0] if len(langs) == 1 else None)
             origin = experiment.source.model_dump(include={"name", "revision"})
             about = {"lang": experiment.lang, "languages": langs, "base_model": origin}
             write_record(partial / "asrtune.json", about)
-        self._report(state, choice, base)
+        self._report(states, best, choice, base)
 
-    def _report(self, state: RunState, choice: Choice, base: Score) -> None:
-        tuned = choice.confirmed
-        improved = beats(tuned, base)
-        summary = {
-            "epochs_run": round(state.step / self._schedule.steps_per_epoch, 3),
-            "steps": state.step,
-            "resumed_from_step": state.resumed_from_step,
-            "stopped_early": state.step < self._schedule.steps,
-            "step_seconds": round(state.step_seconds, 2),
-            "validations": [validation._asdict() for validation in state.validations],
-            "chosen_steps": choice.steps,
+    def _report(self, states: list[RunState], best: int, choice: Choice, base: Score) -> None:
+        tuned, name = choice.confirmed, self._phases[best].name
+        improved, before = beats(tuned, base), sum(state.step for state in states[:best])
+        summary = _progress(self._phases, states) | {
+            "chosen_steps": [before + step for step in choice.steps],
             "valid": {"base": base.as_dict(), "tuned": tuned.as_dict()},
             "improved": improved,
         }
+        if name:
+            parts = zip(self._phases, states, strict=True)
+            summary["phases"] = {p.name: _progress([p], [state]) for p, state in parts}
+            summary["chosen_phase"] = name
         write_record(self._experiment.folder / "train.json", summary)
-        steps = ", ".join(map(str, choice.steps))
+        steps = ", ".join(map(str, choice.steps)) + (name and f" of the phase {name}")
         note(
             f"Chose {'the average of steps' if len(choice.steps) > 1 else 'step'} {steps}. "
             f"On validation, base has {in_words(base)}, and tuned {in_words(tuned)}."
@@ -167,3 +168,21 @@ class TrainJob:
                 "No gain: no checkpoint beats the base model on validation. The best one is saved "
                 "all the same.\nCheck the transcripts and --lang, add data, or try a lower lr."
             )
+
+
+def _progress(phases: list[Phase], states: list[RunState]) -> dict[str, Any]:
+    """Steps are counted on from one phase to the next."""
+    offsets = accumulate((state.step for state in states), initial=0)
+    runs = list(zip((phase.schedule for phase in phases), states, offsets, strict=False))
+    return {
+        "epochs_run": round(sum(s.step / plan.steps_per_epoch for plan, s, _ in runs), 3),
+        "steps": sum(state.step for state in states),
+        "resumed_from_step": max(
+            s.resumed_from_step and n + s.resumed_from_step for _, s, n in runs
+        ),
+        "stopped_early": any(s.step < plan.steps for plan, s, _ in runs),
+        "step_seconds": round(sum(state.step_seconds for state in states), 2),
+        "validations": [
+            v._replace(step=n + v.step)._asdict() for _, s, n in runs for v in s.validations
+        ],
+    }

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from asrtune.config import TrainConfig
+from asrtune.config import TrainConfig, WindowConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.errors import UserError
 from asrtune.models.engine import Assignment
 from asrtune.models.family import Labeller
 from asrtune.models.recogniser import Recogniser
 from asrtune.models.window import Window
-from asrtune.training.plan import Example, Placement, WindowPlan
+from asrtune.training.examples import Example
+from asrtune.training.layout import Placement, WindowPlan
 from asrtune.training.render import Renderer
 from asrtune.training.schedule import NO_AUGMENTATION, Schedule
 
@@ -48,8 +49,8 @@ def assign(
     clips_per_step = max(round(len(examples) / schedule.steps_per_epoch), 1)
     return Assignment(
         model=model,
-        train=PaddedClips(examples, Renderer(examples, augment, config.windows.prompt_share), full),
-        valid=PaddedClips(held_out, Renderer(held_out, NO_AUGMENTATION, 0), full),
+        train=PaddedClips(examples, Renderer(examples, augment, config.windows), full),
+        valid=PaddedClips(held_out, Renderer(held_out, NO_AUGMENTATION, WindowConfig()), full),
         config=config,
         steps=schedule.steps,
         steps_per_epoch=schedule.steps_per_epoch,

@@ -6,47 +6,72 @@ import numpy as np
 import soxr
 from torch.utils.data import Dataset
 
-from asrtune.config import AugmentConfig
-from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.config import AugmentConfig, WindowConfig
+from asrtune.corpus.audio import SAMPLE_RATE, Wave
+from asrtune.corpus.noises import made_up_noise
 from asrtune.decoding.batching import batches
 from asrtune.models.recogniser import Batch, Recogniser
 from asrtune.models.window import Masks, Segment, Window
 from asrtune.training.effects import Effects
-from asrtune.training.plan import Example, Planner, WindowPlan
+from asrtune.training.examples import Example
+from asrtune.training.layout import Fill, Placement, WindowPlan
+from asrtune.training.plan import Planner
 
 
 class Renderer:
     def __init__(
-        self, examples: Sequence[Example], augment: AugmentConfig, prompt_share: float
+        self, examples: Sequence[Example], augment: AugmentConfig, labels: WindowConfig
     ) -> None:
-        self._examples, self._augment, self._prompt_share = examples, augment, prompt_share
+        self._examples, self._augment, self._labels = examples, augment, labels
         self._effects = Effects(augment)
 
     def __call__(self, plan: WindowPlan, rng: np.random.Generator) -> Window:
-        masks = draw_masks(plan, self._augment, rng)
-        silence_phase = rng.random() if plan.abridged else None
-        audio = np.zeros(round(plan.seconds * SAMPLE_RATE), np.float32)
+        if plan.clips:
+            first = self._examples[plan.clips[0].example]
+            previous = first.context.previous
+        else:
+            first = self._examples[plan.fills[0].example]
+            previous = first.utterance.text  # which a model is tempted to repeat
+        return Window(
+            self._audio(plan, rng),
+            tuple(map(self._segment, plan.clips)),
+            first.utterance.lang,
+            plan.timestamps,
+            cut_off_at=plan.cut_off.start if plan.cut_off else None,
+            masks=draw_masks(plan, self._augment, rng),
+            silence_phase=rng.random() if plan.abridged else None,
+            prompt=previous if rng.random() < self._labels.prompt_share else "",
+            bpe_dropout=self._labels.bpe_dropout,
+            spelling_seed=int(rng.integers(2**32)),
+        )
+
+    def _segment(self, clip: Placement) -> Segment:
+        example = self._examples[clip.example]
+        u = example.utterance
+        return Segment(u.text, clip.start, clip.end, u.text_ctc, example.sure)
+
+    def _audio(self, plan: WindowPlan, rng: np.random.Generator) -> Wave:
+        """Effects fall on each clip, or on the whole of a stretch of recording."""
+        audio, end = np.zeros(round(plan.seconds * SAMPLE_RATE), np.float32), 0
+        parts = [(fill.start, self._fill(fill, plan.recorded, rng)) for fill in plan.fills]
         for clip in [*plan.clips, *filter(None, [plan.cut_off])]:
             wave = self._examples[clip.example].utterance.load()
             if clip.speed != 1:
                 wave = soxr.resample(wave, SAMPLE_RATE * clip.speed, SAMPLE_RATE)
-            room = audio[round(clip.start * SAMPLE_RATE) :]
-            room[: len(wave)] = self._effects(wave, rng)[: len(room)]
-        examples = [self._examples[clip.example] for clip in plan.clips]
-        segments = (
-            Segment(u.text, clip.start, clip.end, u.text_ctc)
-            for (u, _, _), clip in zip(examples, plan.clips, strict=True)
-        )
-        return Window(
-            audio,
-            tuple(segments),
-            examples[0].utterance.lang,
-            plan.timestamps,
-            cut_off_at=plan.cut_off.start if plan.cut_off else None,
-            masks=masks,
-            silence_phase=silence_phase,
-            prompt=examples[0].previous if rng.random() < self._prompt_share else "",
-        )
+            parts.append((clip.start, wave if plan.recorded else self._effects(wave, rng)))
+        for start, wave in parts:
+            first = round(start * SAMPLE_RATE)
+            audio[first : first + len(wave)] = wave[: len(audio) - first]
+            end = max(end, first + len(wave))
+        if plan.recorded:
+            audio[:end] = self._effects(audio[:end], rng)
+        return audio
+
+    def _fill(self, fill: Fill, recorded: bool, rng: np.random.Generator) -> Wave:
+        pause = self._examples[fill.example].context.pause
+        if not (recorded and pause):
+            return made_up_noise(fill.seconds, rng)
+        return pause.load()[round(fill.skip * SAMPLE_RATE) :][: round(fill.seconds * SAMPLE_RATE)]
 
 
 class Steps(Dataset[list[Batch]]):
@@ -55,8 +80,7 @@ class Steps(Dataset[list[Batch]]):
     def __init__(self, planner: Planner, model: Recogniser, micro_batch_seconds: float) -> None:
         self._planner, self._collate, self._budget = planner, model.collate, micro_batch_seconds
         self._epoch, self._plan = 0, planner.epoch(0)
-        prompt_share = planner.config.windows.prompt_share
-        self._render = Renderer(planner.examples, planner.schedule.augment, prompt_share)
+        self._render = Renderer(planner.examples, planner.schedule.augment, planner.config.windows)
 
     def __getitem__(self, step: int) -> list[Batch]:
         planner = self._planner
@@ -64,12 +88,14 @@ class Steps(Dataset[list[Batch]]):
         if epoch != self._epoch:
             self._epoch, self._plan = epoch, planner.epoch(epoch)
 
-        def rendered(plan: WindowPlan) -> Window:
-            seed = [planner.config.seed, epoch, 1 + plan.clips[0].example]
-            return self._render(plan, np.random.default_rng(seed))
+        plans = self._plan[position]
 
-        cuts = batches(self._plan[position], lambda plan: plan.seconds, self._budget)
-        return [self._collate([rendered(plan) for plan in cut]) for cut in cuts]
+        def rendered(n: int) -> Window:
+            seed = [planner.config.seed, epoch, 1 + position, n]
+            return self._render(plans[n], np.random.default_rng(seed))
+
+        cuts = batches(range(len(plans)), lambda n: plans[n].seconds, self._budget)
+        return [self._collate(list(map(rendered, cut))) for cut in cuts]
 
     def seconds_in(self, steps: Iterable[int]) -> float:
         """The length of the windows in some steps of an epoch, silence included."""
@@ -84,7 +110,7 @@ def draw_masks(plan: WindowPlan, config: AugmentConfig, rng: np.random.Generator
         starts = rng.uniform(0, extent - widths)
         return tuple(zip(starts.tolist(), (starts + widths).tolist(), strict=True))
 
-    speech = plan.clips[-1].end
+    speech = plan.clips[-1].end if plan.clips else 0.0
     count = int(config.time_masks_per_second * speech + rng.random())
     times = spans(count, config.time_mask_seconds, speech)
     return Masks(times, spans(config.band_masks, config.band_mask_share, 1.0))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from asrtune.corpus.arrow import ArrowFile
 from asrtune.corpus.readers import columns
-from asrtune.corpus.readers.fields import make_row
+from asrtune.corpus.readers.fields import make_row, numbers_among
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import stem
@@ -30,13 +30,14 @@ def _read(path: Path, file: ArrowFile, options: ReadOptions) -> Corpus:
     root = options.finder.root(
         path, islice(_texts(file, paths), 0 if all(embedded) else SAMPLE_RECORDS)
     )
-    table = zip(
-        embedded, _texts(file, paths), *(_texts(file, n) for n in names.values()), strict=False
-    )
+    others = [f.name for f in file.schema if _is_numeric(f.type) and f.name not in names.values()]
+    wanted = (_texts(file, name) for name in [paths, *names.values(), *others])
+    table = zip(embedded, *wanted, strict=False)
     corpus, location = Corpus(), str(path)
     for row, (is_embedded, written, *cells) in enumerate(table):
         with corpus.rejecting(path, row + 1):
-            fields = dict(zip(names, cells, strict=True))
+            fields = dict(zip(names, cells, strict=False))
+            fields["numbers"] = numbers_among(zip(others, cells[len(names) :], strict=True))
             if is_embedded:
                 recording = Recording("embedded", location, payload, row)
                 # Such audio is already cut. Its times tell where in the original it came from.
@@ -63,6 +64,12 @@ def _roles(path: Path, file: ArrowFile, options: ReadOptions) -> dict[str, str]:
         ):
             raise columns.missing(str(path), role, options)
     return {role: header[n] for role, n in found.items()}
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    )
 
 
 def _audio_parts(field: pa.Field) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.corpus.readers import columns
-from asrtune.corpus.readers.fields import Fields, make_row
+from asrtune.corpus.readers.fields import Fields, make_row, numbers_among
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.rows import BadRow, Corpus
@@ -45,7 +45,10 @@ def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Co
         return {role: keys[n] for role, n in columns.by_name(keys, options, str(path)).items()}
 
     def fields_of(item: dict[str, Any]) -> Fields:
-        return {role: _cell(role, item[key]) for role, key in keys_by_role(tuple(item)).items()}
+        keys = keys_by_role(tuple(item))
+        others = ((k, v) for k, v in item.items() if k not in keys.values())
+        numbers = numbers_among((k, str(v)) for k, v in others if isinstance(v, str | bool))
+        return {role: _cell(role, item[key]) for role, key in keys.items()} | {"numbers": numbers}
 
     sample = list(islice(items, SAMPLE_RECORDS))
     known = [fields_of(item) for _, item in sample if item]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
 
-from asrtune.corpus.readers.fields import make_row
+from asrtune.corpus.readers.fields import make_row, numbers_among
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Layout, Record
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.rows import BadRow, Corpus
@@ -21,11 +21,14 @@ def read_grid(
     sample = list(islice(body, SAMPLE_RECORDS))
     root = options.finder.root(path, (cells[layout.columns["audio"]] for _, cells in sample))
     corpus = Corpus(notes=[layout.note] if layout.note else [])
+    others = [(n, name) for n, name in enumerate(layout.header) if n not in layout.columns.values()]
     for line, cells in chain(sample, body):
         with corpus.rejecting(path, line):
             if any(cells[layout.width :]):
                 raise BadRow("more cells than columns: put quotes round a text with the separator")
             fields = {role: cells[n] for role, n in layout.columns.items()}
+            if others:
+                fields["numbers"] = numbers_among((name, cells[n]) for n, name in others)
             recording = options.finder.recording(root, fields["audio"])
             corpus.rows.append(make_row(path, line, recording, fields, options))
     return corpus

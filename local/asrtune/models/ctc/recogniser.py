@@ -102,7 +102,12 @@ class CtcRecogniser(Recogniser):
         return torch.stack(total).sum()
 
     def transcribe(
-        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
+        self,
+        windows: Sequence[Wave],
+        lang: str,
+        config: DecodeConfig,
+        abridged: bool = False,
+        identify: bool = False,
     ) -> list[Transcript]:
         if not (vocabulary := self.labeller.vocabulary):  # a model with no head says nothing
             return [Transcript("")] * len(windows)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from asrtune.models.ctc.vocabulary import Vocabulary
-from asrtune.models.transcript import Transcript, Word
+from asrtune.models.transcript import Phrase, Transcript
 
 
 def read_path(path: Sequence[int], vocabulary: Vocabulary, frame_seconds: float) -> Transcript:
@@ -19,7 +19,7 @@ def read_path(path: Sequence[int], vocabulary: Vocabulary, frame_seconds: float)
             if surface.strip():
                 words[-1].append((token, start, frame))
     timed = (
-        Word(
+        Phrase(
             vocabulary.text([token for token, _, _ in word]),
             word[0][1] * frame_seconds,
             word[-1][2] * frame_seconds,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import filterfalse
 
 from asrtune import language
@@ -12,6 +13,7 @@ from asrtune.models.owsm.checkpoint import Checkpoint
 from asrtune.models.owsm.espnet import require
 from asrtune.models.paths import frames_needed
 from asrtune.models.seq2seq.labels import Languages, Specials, WindowLabeller
+from asrtune.models.seq2seq.spelling import Speller
 from asrtune.models.window import Window
 
 PREFIX_FRAMES = 2  # OWSM-CTC hears the language and the task before the audio
@@ -35,6 +37,7 @@ class OwsmLabeller(WindowLabeller):
             raise UserError(f"{checkpoint.pieces} is damaged. Fetch the model again.") from None
         conf = checkpoint.conf("preprocessor")
         self.window_seconds = checkpoint.window_seconds
+        self.times_of_nothing = (0.0, self.window_seconds)
         self.time_step_seconds = conf.get("speech_resolution", 0.02)
         self.blank, self.no_prompt, self._unknown = map(self._special, ("<blank>", "<na>", "<unk>"))
         start, end, prompt, task = map(self._special, ("<sos>", "<eos>", "<sop>", "<asr>"))
@@ -49,6 +52,10 @@ class OwsmLabeller(WindowLabeller):
         if not codes:
             raise UserError(f"{checkpoint.weights} is a model with no language token like <eng>.")
         self.languages = Languages({code: self._ids[f"<{code}>"] for code in codes}, lang_token)
+
+    @cached_property
+    def speller(self) -> Speller:
+        return Speller({p: n for p, n in self._ids.items() if not _is_special(p)}, _WORD_START)
 
     def notes(self, langs: list[str]) -> list[str]:
         return [self._language_note(lang, self.languages.code(lang) or "") for lang in langs]

@@ -9,7 +9,7 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave, padded
 from asrtune.models.owsm.labels import OwsmLabeller
 from asrtune.models.seq2seq.loops import search_without_loops
 from asrtune.models.seq2seq.search import Decoder
-from asrtune.models.transcript import Transcript
+from asrtune.models.transcript import Phrase, Transcript
 
 _MIN_REST_SECONDS = 0.2
 _EDGE_SECONDS = 1  # a segment that ends so near the window's end may have been cut off
@@ -28,7 +28,7 @@ def transcribe_long(
     window, step = round(labeller.window_seconds * SAMPLE_RATE), labeller.time_step_seconds
     times, end, prefix = labeller.times, labeller.specials.end, labeller.prefix(lang, True)
     written: list[int] = []
-    offset, any_loop = 0, False
+    offset, any_loop, segments = 0, False, []
     while len(audio) - offset >= _MIN_REST_SECONDS * SAMPLE_RATE:
         start = listen(padded(audio[offset : offset + window], labeller.window_seconds))
 
@@ -38,9 +38,20 @@ def transcribe_long(
         (tokens,), looped = search_without_loops(timed, prefix, end, [max_tokens], beam_size)
         kept, time = _settled(tokens, times, round(_EDGE_SECONDS / step))
         written += tokens[:kept]
+        segments += _segments(tokens[: kept + 1], labeller, offset / SAMPLE_RATE)
         offset += round((time - times.start) * step * SAMPLE_RATE)
         any_loop |= bool(looped)
-    return Transcript(labeller.text(written), any_loop)
+    return Transcript(labeller.text(written), any_loop, segments=tuple(segments))
+
+
+def _segments(tokens: Sequence[int], labeller: OwsmLabeller, offset: float) -> list[Phrase]:
+    times, step = labeller.times, labeller.time_step_seconds
+    stamps = [n for n, token in enumerate(tokens) if token in times]
+    return [
+        Phrase(text, *(offset + (tokens[n] - times.start) * step for n in (first, last)))
+        for first, last in zip(stamps[::2], stamps[1::2], strict=False)
+        if (text := labeller.text(tokens[first:last]))
+    ]
 
 
 def _settled(tokens: Sequence[int], times: range, edge_steps: int) -> tuple[int, int]:

@@ -60,7 +60,12 @@ class OwsmWithDecoder(OwsmRecogniser):
         }
 
     def transcribe(
-        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
+        self,
+        windows: Sequence[Wave],
+        lang: str,
+        config: DecodeConfig,
+        abridged: bool = False,
+        identify: bool = False,
     ) -> list[Transcript]:
         groups, labeller = Groups.to_decode(windows, lang, abridged), self.labeller
         encoded = self._heard(groups)
@@ -73,7 +78,9 @@ class OwsmWithDecoder(OwsmRecogniser):
             ends = labeller.blank, labeller.specials.end
             return JointDecoder(decoder, [scores[n] for n in chosen], config.ctc_weight, *ends)
 
-        return groups.as_given(write_texts(start, encoded, labeller, lang, config.beam_size))
+        return groups.as_given(
+            write_texts(start, encoded, labeller, lang, config.beam_size, identify)
+        )
 
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         def listen(window: Wave) -> partial[CachedDecoder]:

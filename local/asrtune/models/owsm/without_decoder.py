@@ -64,7 +64,12 @@ class OwsmCtc(OwsmRecogniser):
         }
 
     def transcribe(
-        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
+        self,
+        windows: Sequence[Wave],
+        lang: str,
+        config: DecodeConfig,
+        abridged: bool = False,
+        identify: bool = False,
     ) -> list[Transcript]:
         return list(map(self._read, self._paths(Groups.to_decode(windows, lang, abridged))))
 

@@ -84,14 +84,14 @@ class Groups:
         return [_sound(group, framing) for group in self.windows]
 
     def text(self, label: Callable[[Window], Labels]) -> Text:
-        fed, scored, targets, offset = [], [], [], 0
+        fed, scored, targets, offset = [], [], list[int](), 0
         for group in self.windows:
             labels = list(map(label, group))
             # Attention is causal, so what pads a row is never seen.
             fed.append(pad_sequence([torch.tensor(x.tokens[:-1]) for x in labels], True))
-            for tokens, positions in labels:
-                scored += [offset + position - 1 for position in positions]
-                targets += [tokens[position] for position in positions]
+            for _, wanted in labels:
+                scored += [offset + position - 1 for position in wanted]
+                targets += wanted.values()
                 offset += fed[-1].shape[1]
         return Text(
             tokens=torch.cat([rows.flatten() for rows in fed]),

@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from random import Random
 from typing import NamedTuple
 
 from asrtune import language
 from asrtune.errors import UserError
 from asrtune.models.family import Labeller
+from asrtune.models.seq2seq.spelling import Speller
 from asrtune.models.window import Window
 
 _MAX_PROMPT_TOKENS = 192
@@ -14,7 +16,7 @@ _MAX_PROMPT_TOKENS = 192
 
 class Labels(NamedTuple):
     tokens: list[int]
-    scored: list[int]  # the positions in `tokens` that the loss is taken on
+    targets: dict[int, int]  # the positions that the loss is taken on, and what belongs there
 
 
 class Specials(NamedTuple):
@@ -26,6 +28,7 @@ class Specials(NamedTuple):
     task: int | None
     no_timestamps: int
     first_time: int  # the others follow it in order
+    no_speech: int | None = None
 
 
 class Languages:
@@ -54,6 +57,11 @@ class WindowLabeller(Labeller):
     time_step_seconds: float
     max_positions: int
     scores_task: bool  # whether the loss covers the tokens that every runtime forces
+    times_of_nothing: tuple[float, ...]  # the fewest timestamps that stock decoding allows
+
+    @property
+    @abstractmethod
+    def speller(self) -> Speller: ...
 
     @abstractmethod
     def encode(self, text: str, first: bool = False) -> list[int]:
@@ -69,21 +77,40 @@ class WindowLabeller(Labeller):
         return [special.start, *task, *([] if timestamps else [special.no_timestamps])]
 
     def labels(self, window: Window) -> Labels:
-        tokens = self.prefix(window.lang, window.timestamps)
-        forced = range(1, len(tokens))
-        for n, segment in enumerate(window.segments):
-            text = self.encode(segment.text, first=n == 0)
+        tokens, unsure = self.prefix(window.lang, window.timestamps), set[int]()
+        forced, reached = range(1, len(tokens)), 0.0
+        for segment, text in zip(window.segments, self._spelt(window, len(tokens)), strict=True):
             if window.timestamps:
-                text = [self._time(segment.start), *text, self._time(segment.end)]
-            tokens += text
+                edges = len(tokens), len(tokens) + len(text) + 1
+                unsure |= {n for n, sure in zip(edges, segment.sure, strict=True) if not sure}
+                start, reached = max(segment.start, reached), segment.end
+                tokens += [self._time(start), *text, self._time(reached)]
+            else:
+                tokens += text
         if window.timestamps and window.cut_off_at is not None:
-            tokens.append(self._time(window.cut_off_at))
+            tokens.append(self._time(max(window.cut_off_at, reached)))
+        if window.timestamps and not window.segments:
+            tokens += map(self._time, self.times_of_nothing)
         tokens.append(self.specials.end)
-        # The language is always scored, for runtimes that detect it.
-        head = forced if self.scores_task else forced[: bool(self.languages.ids)]
+        # What follows the start is always scored: runtimes read the language and no-speech there.
+        head = forced if self.scores_task else forced[:1]
+        targets = {
+            n: tokens[n] for n in [*head, *range(forced.stop, len(tokens))] if n not in unsure
+        }
+        if not window.segments and self.specials.no_speech is not None:
+            targets[1] = self.specials.no_speech
         prompt = self.prompt(window.prompt, self.max_positions - len(tokens))
-        scored = [*head, *range(forced.stop, len(tokens))]
-        return Labels(prompt + tokens, [len(prompt) + position for position in scored])
+        return Labels(prompt + tokens, {len(prompt) + n: token for n, token in targets.items()})
+
+    def _spelt(self, window: Window, prefix_tokens: int) -> list[list[int]]:
+        """Each segment's text, with BPE dropout if there is room for it."""
+        texts = [self.encode(s.text, first=n == 0) for n, s in enumerate(window.segments)]
+        if not window.bpe_dropout:
+            return texts
+        rng = Random(window.spelling_seed)
+        respelt = [list(self.speller.respell(text, window.bpe_dropout, rng)) for text in texts]
+        framing = prefix_tokens + 2 * len(texts) + 2  # with times, a cut-off and the end
+        return respelt if framing + sum(map(len, respelt)) <= self.max_positions else texts
 
     def prompt(self, text: str, room: int) -> list[int]:
         """Its own token, then as much of the end of `text` as there is room for."""

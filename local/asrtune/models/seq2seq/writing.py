@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
+
+from asrtune import language
 from asrtune.models.seq2seq.labels import WindowLabeller
 from asrtune.models.seq2seq.layers import Ragged
 from asrtune.models.seq2seq.loops import search_without_loops
@@ -15,6 +18,7 @@ def write_texts(
     labeller: WindowLabeller,
     lang: str,
     beam_size: int,
+    identify: bool,
 ) -> list[Transcript]:
     """`start` makes a decoder for some of the clips in `encoded`."""
     prefix = labeller.prefix(lang)
@@ -22,4 +26,13 @@ def write_texts(
     # Only a loop writes more tokens than there are frames.
     limits = [min(room, span.length) for span in encoded.spans for _ in range(span.rows)]
     found, looped = search_without_loops(start, prefix, labeller.specials.end, limits, beam_size)
-    return [Transcript(labeller.text(tokens), n in looped) for n, tokens in enumerate(found)]
+    texts = [Transcript(labeller.text(tokens), n in looped) for n, tokens in enumerate(found)]
+    code, codes = labeller.languages.code(lang), list(labeller.languages.ids)
+    if not (identify and code and language.is_same(lang, code)):  # a stand-in would tell nothing
+        return texts
+    scores = start(range(len(texts))).advance(torch.tensor([prefix[:1]] * len(texts)))
+    shares = scores[:, list(labeller.languages.ids.values())].softmax(-1).cpu()
+    return [
+        text._replace(detected=codes[row.argmax()], language_share=float(row[codes.index(code)]))
+        for text, row in zip(texts, shares, strict=True)
+    ]

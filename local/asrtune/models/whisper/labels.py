@@ -1,6 +1,7 @@
 """Whisper's tokens. Every special id is read from the checkpoint."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -9,6 +10,7 @@ from asrtune import language
 from asrtune.errors import UserError
 from asrtune.models.family import Measure
 from asrtune.models.seq2seq.labels import Languages, Specials, WindowLabeller
+from asrtune.models.seq2seq.spelling import Speller
 from asrtune.models.source import read_json
 from asrtune.scoring.normalise import is_unspaced
 
@@ -19,6 +21,7 @@ _FRAMING_TOKENS = 6  # start, language, task, a segment's two times, and end
 class WhisperLabeller(WindowLabeller):
     time_step_seconds = FRAME_SECONDS
     scores_task = False
+    times_of_nothing = (0.0,)
 
     def __init__(self, folder: Path, lang_token: str | None = None) -> None:
         config = read_json(folder / "config.json")
@@ -38,12 +41,20 @@ class WhisperLabeller(WindowLabeller):
             task=generation["task_to_id"]["transcribe"] if multilingual else None,
             no_timestamps=generation["no_timestamps_token_id"],
             first_time=generation["no_timestamps_token_id"] + 1,
+            no_speech=generation["no_timestamps_token_id"] - 1,  # its name differs among releases
         )
         ids = generation["lang_to_id"] if multilingual else {}
         by_data = sorted(ids, key=lambda name: ids[name])  # ids are in order of training data
         self.languages = Languages({name.strip("<|>"): ids[name] for name in by_data}, lang_token)
         self._tokenizer = _plain_text_tokenizer(folder)
         self._space = self._tokenizer.encode(" ").ids[0]
+
+    @cached_property
+    def speller(self) -> Speller:
+        ids = {
+            piece: n for piece, n in self._tokenizer.get_vocab().items() if n < self.specials.end
+        }
+        return Speller(ids, self._tokenizer.encode(" ").tokens[0])
 
     def notes(self, langs: list[str]) -> list[str]:
         return list(filter(None, map(self._language_note, langs)))

@@ -18,7 +18,7 @@ from asrtune.models.seq2seq.decoder import CachedDecoder
 from asrtune.models.seq2seq.layers import Ragged, run
 from asrtune.models.seq2seq.loops import TEMPERATURES
 from asrtune.models.seq2seq.writing import write_texts
-from asrtune.models.transcript import Transcript
+from asrtune.models.transcript import Phrase, Transcript
 from asrtune.models.whisper import Settings, checkpoint
 from asrtune.models.whisper.features import LogMel
 from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
@@ -72,7 +72,12 @@ class WhisperRecogniser(Recogniser):
         return x.map(encoder.layer_norm)
 
     def transcribe(
-        self, windows: Sequence[Wave], lang: str, config: DecodeConfig, abridged: bool = False
+        self,
+        windows: Sequence[Wave],
+        lang: str,
+        config: DecodeConfig,
+        abridged: bool = False,
+        identify: bool = False,
     ) -> list[Transcript]:
         groups, generation = (
             Groups.to_decode(windows, lang, abridged),
@@ -86,7 +91,9 @@ class WhisperRecogniser(Recogniser):
             never=generation.suppress_tokens or (),
             not_first=generation.begin_suppress_tokens or (),
         )
-        return groups.as_given(write_texts(start, encoded, self.labeller, lang, config.beam_size))
+        return groups.as_given(
+            write_texts(start, encoded, self.labeller, lang, config.beam_size, identify)
+        )
 
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         """By Whisper's own method, which moves the window to the last timestamp it wrote."""
@@ -94,19 +101,32 @@ class WhisperRecogniser(Recogniser):
         code = self.labeller.languages.code(lang)
         with torch.random.fork_rng([features.device] if features.is_cuda else []):
             torch.manual_seed(0)
-            tokens = self.network.generate(
+            found = self.network.generate(
                 features,
                 attention_mask=torch.ones_like(features[:, 0], dtype=torch.long),
                 return_timestamps=True,
+                return_segments=True,
                 num_beams=config.beam_size,
                 temperature=(0.0, *TEMPERATURES),
                 compression_ratio_threshold=_LOOP_COMPRESSION_RATIO,
                 **({"language": code, "task": "transcribe"} if code else {}),
             )
-        return Transcript(self.labeller.text(tokens[0].tolist()))
+        text = self.labeller.text
+        segments = (
+            Phrase(text(part["tokens"].tolist()), float(part["start"]), float(part["end"]))
+            for part in found["segments"][0]
+        )
+        said = tuple(segment for segment in segments if segment.text)
+        return Transcript(text(found["sequences"][0].tolist()), segments=said)
 
     def lora_targets(self) -> list[str]:
         return ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+
+    def settle_trainable(self) -> None:
+        """Stock decoding forbids the end as the first token, which would force words on silence."""
+        generation, end = self.network.generation_config, self.labeller.specials.end
+        first = generation.begin_suppress_tokens or ()
+        generation.begin_suppress_tokens = [token for token in first if token != end]
 
     def lower_layers(self, count: int) -> list[nn.Module]:
         encoder = self.network.model.encoder

@@ -1,0 +1,1 @@
+"""How well transcripts agree with their audio, and which clips to train on."""

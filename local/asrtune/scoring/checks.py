@@ -1,0 +1,81 @@
+"""What fine-tuning tends to break, which the error rate of short clips does not show."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from statistics import median
+from typing import Any, NamedTuple
+
+from rapidfuzz.distance import Levenshtein
+
+from asrtune.scoring.normalise import sentence_key
+
+Cue = tuple[str, float, float]  # what is said, from when to when
+_MAX_CUE_SECONDS = 30  # a longer one is a recording without times
+_NOTICEABLE = {"%": 1.0, "s": 0.1, "": 0}  # by unit
+
+
+class Check(NamedTuple):
+    """Less is better."""
+
+    key: str
+    title: str
+    unit: str
+    base: float
+    tuned: float
+
+    @property
+    def is_worse(self) -> bool:
+        return self.tuned > self.base + _NOTICEABLE[self.unit]
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(zip(self._fields[1:], self[1:], strict=True), worse=self.is_worse)
+
+
+def has_words(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
+def median_boundary_error(
+    said: Mapping[str, Sequence[Cue]], written: Mapping[str, Sequence[Cue]], lang: str
+) -> float | None:
+    """In seconds, over the recordings of `said`. None if nothing was written with times."""
+    errors = [e for key in said for e in boundary_errors(said[key], written[key], lang)]
+    return round(median(errors), 3) if errors else None
+
+
+def boundary_errors(cues: Sequence[Cue], segments: Sequence[Cue], lang: str) -> Iterator[float]:
+    """For the start and the end of each cue, the distance to that of the segment with its text.
+
+    The texts are aligned by characters. So a cue that is split in two costs nothing, while two
+    that are joined cost the distance to the far end of the other.
+    """
+    said, written = ([sentence_key(cue[0], lang) for cue in side] for side in (cues, segments))
+    if not any(written):
+        return
+    places = list(_aligned("".join(said), "".join(written)))
+    ends = list(accumulate(map(len, written)))
+
+    def segment_at(character: int) -> Cue:
+        return segments[bisect_right(ends, min(places[character], ends[-1] - 1))]
+
+    for (_, start, end), text, stop in zip(cues, said, accumulate(map(len, said)), strict=True):
+        if text and end - start <= _MAX_CUE_SECONDS:
+            yield abs(segment_at(stop - len(text))[1] - start)
+            yield abs(segment_at(stop - 1)[2] - end)
+
+
+def _aligned(said: str, written: str) -> Iterator[int]:
+    """For each character of `said`, its place in `written`."""
+    for tag, first, stop, place, _ in Levenshtein.opcodes(said, written).as_list():
+        yield from (place if tag == "delete" else place + n for n in range(stop - first))
+
+
+def check_rows(checks: Iterable[Mapping[str, Any]]) -> list[list[str]]:
+    """A table with its header, from what `Check.as_dict` gives."""
+    formats = {"%": "{:.1f}", "s": "{:.2f} s", "": "{:.0f}"}
+    rows = [
+        [c["title"], *map(formats[c["unit"]].format, (c["base"], c["tuned"])), "WORSE" * c["worse"]]
+        for c in checks
+    ]
+    return [["checks", "base", "tuned", ""], *rows]

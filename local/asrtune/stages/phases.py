@@ -1,0 +1,80 @@
+"""What each phase of training hears, and for how long. Stage 2 tells it, and stage 3 does it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from asrtune.config import TrainConfig
+from asrtune.corpus.context import in_context
+from asrtune.corpus.kaldi import read_optional, read_values
+from asrtune.errors import UserError
+from asrtune.files import read_record
+from asrtune.language import is_code, is_same
+from asrtune.progress import count_kinds
+from asrtune.quality.filters import Columns
+from asrtune.stages.experiment import Experiment
+from asrtune.training.examples import Example, epoch_size
+from asrtune.training.schedule import Schedule
+
+
+class Phase(NamedTuple):
+    name: str  # empty in a run without phases
+    config: TrainConfig
+    weights: dict[int, float]  # of the clips that it hears, by their number
+    filtered: dict[str, str]  # why it leaves out each of the others, by id
+    seconds: float  # of an epoch
+    schedule: Schedule
+
+
+class Curriculum:
+    def __init__(self, experiment: Experiment) -> None:
+        self._config, self._data = experiment.train, experiment.data / "train"
+        self._stats = experiment.folder / "stats"
+        left_out = read_values(self._stats / "left_out")
+        self.clips = [u for u in experiment.utterances("train") if u.id not in left_out]
+        self.columns = Columns(self.clips, self._data, experiment.quality_table)
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        return [self._phase(name, config) for name, config in self._config.in_phases().items()]
+
+    def examples(self, phase: Phase) -> list[Example]:
+        room, quality = read_values(self._stats / "train/budget"), self._config.quality
+        edges = self.columns.sure_edges(quality.edge_cer if quality else None)
+        numbers = {self.clips[n].id: n for n in phase.weights}
+        return [
+            Example(u, int(room[u.id].split()[0]), context, edges[n], phase.weights[n])
+            for u, context in in_context(self._data, [self.clips[n] for n in phase.weights])
+            for n in [numbers[u.id]]
+        ]
+
+    def _phase(self, name: str, config: TrainConfig) -> Phase:
+        weights = dict(enumerate(self._weights(config.weights)))
+        reasons = self.columns.failing(config.filter)
+        reasons |= {n: "weight 0" for n, weight in weights.items() if not weight}
+        if not (kept := {n: weight for n, weight in weights.items() if n not in reasons}):
+            causes = ", ".join(f"{why} ({n})" for why, n in count_kinds(reasons.values()).items())
+            where = f" in the phase {name}" if name else ""
+            raise UserError(f"No clip is left to train on{where}: {causes}. Loosen the filter.")
+        seconds = sum(self.clips[n].seconds * weight for n, weight in kept.items())
+        # A later phase only adjusts a model that has had its fair number of steps.
+        is_first = name == next(iter(self._config.phases), "")
+        min_steps = read_record(self._stats / "stats.json")["min_steps"] if is_first else 0
+        schedule = Schedule.for_corpus(config, seconds, epoch_size([*kept.values()]), min_steps)
+        filtered = {self.clips[n].id: why for n, why in reasons.items()}
+        return Phase(name, config, kept, filtered, seconds, schedule)
+
+    def _weights(self, given: Mapping[str, float]) -> list[float]:
+        """A clip's is that of its language, times that of its corpus."""
+        corpora = read_optional(self._data / "utt2corpus") if given else {}
+        kinds = [(u.lang, corpora.get(u.id, "")) for u in self.clips]
+        weights = dict.fromkeys(kinds, 1.0)
+        for name, weight in given.items():
+            named = [k for k in weights if k[1] == name or (is_code(name) and is_same(name, k[0]))]
+            if not named:
+                known = ", ".join(sorted({word for kind in weights for word in kind if word}))
+                raise UserError(
+                    f"weights: {name} is no language or corpus here. There are: {known}."
+                )
+            weights |= {kind: weights[kind] * weight for kind in named}
+        return [weights[kind] for kind in kinds]

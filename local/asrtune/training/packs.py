@@ -1,0 +1,120 @@
+"""Several clips in one window: as they lie in their recording, or put together with pauses."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from asrtune.config import WindowConfig
+from asrtune.models.family import Labeller
+from asrtune.models.window import ABRIDGED_SILENCE_SECONDS
+from asrtune.training.examples import Example
+from asrtune.training.layout import Fill, Placement, WindowPlan
+
+_PAUSE_SECONDS = (0.1, 0.35, 3.0)  # the least, the mean of what is added to it, and the most
+_OPEN_PACKS = 8
+_TIME_TOKENS = 2  # for each clip of a pack, at its start and its end
+# A window of a long recording mostly begins in a pause, and ends in the middle of a clip.
+_LEAD_IN_SHARE, _CUT_OFF_SHARE = 0.6, 0.8
+
+
+@dataclass
+class Pack:
+    lang: str
+    limit_seconds: float
+    recorded: bool
+    clips: list[Placement] = field(default_factory=list)
+    tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Packer:
+    examples: Sequence[Example]
+    labeller: Labeller
+    config: WindowConfig
+    rng: np.random.Generator
+
+    def put_together(self, clips: Iterable[Placement]) -> list[Pack]:
+        """First fit."""
+        packs: list[Pack] = []
+        for clip in clips:
+            pause = self._pause()
+            if not any(self._add(pack, clip, pause) for pack in packs[-_OPEN_PACKS:]):
+                packs.append(self._open(clip, pause, recorded=False))
+        return packs
+
+    def as_recorded(self, numbers: Iterable[int]) -> list[Pack]:
+        packs: list[Pack] = []
+        for n in numbers:
+            clip = Placement(n, 1.0, self.examples[n].utterance.seconds)
+            gap = self.examples[n - 1].context.gap
+            follows = packs and packs[-1].clips[-1].example == n - 1
+            if gap is None or not follows or not self._add(packs[-1], clip, gap):
+                packs.append(self._open(clip, max(gap or 0, 0), recorded=True))
+        return packs
+
+    def close(self, pack: Pack, others: Sequence[Placement]) -> WindowPlan:
+        """A pack that was put together may end in the middle of one of `others`."""
+        full = self.labeller.window_seconds
+        # A CTC loss needs frames, which clips dense with tokens may find only in the padding.
+        roomy = pack.tokens <= self.labeller.room(pack.clips[-1].end)
+        abridge = pack.limit_seconds < full and roomy
+        window = WindowPlan.of(pack.clips, "abridged" if abridge else "full", self.labeller)
+        window.timestamps = self.rng.random() < self.config.timestamp_share
+        has_room = window.seconds == full and pack.tokens < self._room
+        if window.timestamps and has_room and self.labeller.hears_cut_off:
+            extra = self._next(pack, others)
+            if extra and extra.start < full < extra.end and self.examples[extra.example].sure[0]:
+                window.cut_off = extra
+        if pack.recorded:
+            window.recorded, window.fills = True, list(self._real_pauses(window))
+        return window
+
+    @property
+    def _room(self) -> int:
+        return self.labeller.room(self.labeller.window_seconds)
+
+    def _pause(self) -> float:
+        least, mean, most = _PAUSE_SECONDS
+        return min(least + self.rng.exponential(mean), most)
+
+    def _open(self, clip: Placement, lead_in: float, recorded: bool) -> Pack:
+        """Some packs are left part-filled, as one short clip in a stock runtime is."""
+        full, (utterance, tokens, *_) = self.labeller.window_seconds, self.examples[clip.example]
+        fill = self.rng.random() if self.rng.random() < self.config.part_filled_share else 1
+        leads_in = self.rng.random() < _LEAD_IN_SHARE and lead_in + clip.seconds <= full
+        first = clip._replace(start=lead_in if leads_in else 0.0)
+        return Pack(utterance.lang, fill * full, recorded, [first], tokens + _TIME_TOKENS)
+
+    def _add(self, pack: Pack, clip: Placement, pause: float) -> bool:
+        """If it fits."""
+        utterance, tokens, *_ = self.examples[clip.example]
+        start, last = pack.clips[-1].end + pause, pack.clips[-1]
+        fits = last.start < start and last.end < start + clip.seconds <= pack.limit_seconds
+        if fits := fits and pack.lang == utterance.lang and pack.tokens + tokens <= self._room:
+            pack.clips.append(clip._replace(start=start))
+            pack.tokens += tokens + _TIME_TOKENS
+        return fits
+
+    def _next(self, pack: Pack, others: Sequence[Placement]) -> Placement | None:
+        last = pack.clips[-1]
+        if pack.recorded:
+            if (gap := self.examples[last.example].context.gap) is None:
+                return None
+            seconds = self.examples[last.example + 1].utterance.seconds
+            return Placement(last.example + 1, 1.0, seconds, last.end + gap)
+        if self.rng.random() >= _CUT_OFF_SHARE:
+            return None
+        return others[int(self.rng.integers(len(others)))]._replace(start=last.end + self._pause())
+
+    def _real_pauses(self, window: WindowPlan) -> Iterator[Fill]:
+        first, last = window.clips[0], window.clips[-1]
+        if first.start:
+            yield Fill(first.example - 1, 0.0, first.start)
+        for clip, following in pairwise(window.clips):
+            if self.examples[clip.example].context.pause:
+                yield Fill(clip.example, clip.end, following.start - clip.end)
+        if pause := self.examples[last.example].context.pause:
+            room = window.seconds - window.abridged * ABRIDGED_SILENCE_SECONDS - last.end
+            yield Fill(last.example, last.end, min(pause.seconds, room))
