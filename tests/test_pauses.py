@@ -22,7 +22,7 @@ from asrtune.training.render import Renderer
 from asrtune.training.schedule import NO_AUGMENTATION
 from helpers import SENTENCES, experiment, planner, prepare, run_stages, speech, write_recording
 
-NAMES = SENTENCES[1:]  # the first is a tone
+NAMES = [name for name in SENTENCES if name != "beeperr"]  # which is a tone
 
 
 @pytest.fixture(scope="module")
