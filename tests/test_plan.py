@@ -58,8 +58,8 @@ def test_the_mix_has_every_kind_of_window_and_little_silence(labeller):
     assert kinds >= {(True, False, True), (False, True, True), (False, True, False), (False,) * 3}
     assert sum(window.seconds for window in windows if window.clips) < 1.7 * 3000
     silent = [window for window in windows if not window.clips]
-    assert len(silent) == 40 and {window.seconds == 30 for window in silent} == {True, False}
-    assert sum(window.seconds for window in silent) < 0.15 * 3000
+    assert len(silent) == 80 and {window.seconds == 30 for window in silent} == {True, False}
+    assert sum(window.seconds for window in silent) < 0.2 * 3000
     assert mixed.epoch(1) == mixed.epoch(1) != mixed.epoch(0)
 
 

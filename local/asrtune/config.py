@@ -53,7 +53,7 @@ class WindowConfig(Section):
     recorded_packed_share: Share = 0.7
     abridged_share: Share = 0.75
     part_filled_share: Share = 1 / 3
-    non_speech_share: Share = 0.04
+    non_speech_share: Share = 0.08
     timestamp_share: Share = 0.5
     prompt_share: Share = 0.5
     bpe_dropout: Share = 0

@@ -1,16 +1,14 @@
 """Made-up sound with no speech in it, for corpora that have none of their own."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 
-_LEVELS_DB = (-65, -15)  # of the mean power
+_LEVELS_DB = (-60, -10)  # of the mean power
 _FLOOR_DB = (-80, -45)
-_SILENT_SHARE = 0.12
+_SILENT_SHARE = 0.08
 _BANDS = 10
 
 Signal = NDArray[np.float64]
@@ -45,16 +43,31 @@ def _gusts(samples: int, rng: Generator) -> Signal:
 
 
 def _knocks(samples: int, rng: Generator) -> Signal:
-    starts = rng.integers(samples, size=1 + int(samples / SAMPLE_RATE * rng.uniform(0.2, 5)))
-    latest = np.zeros(samples)
-    latest[starts] = starts
-    since = (np.arange(samples) - np.maximum.accumulate(latest)) / SAMPLE_RATE
-    return _hiss(samples, rng) * np.exp(-since / rng.uniform(0.003, 0.15))
+    _, since = _events(samples, rng)
+    return _hiss(samples, rng) * np.exp(-since / _on_a_log_scale(0.003, 0.3, rng))
+
+
+def _pings(samples: int, rng: Generator) -> Signal:
+    """Things that ring and die away, from a thud to a chime, and drips that glide as they do."""
+    (number, since), audio = _events(samples, rng), np.zeros(samples)
+    decay, lowest = _on_a_log_scale(0.01, 0.5, rng), _on_a_log_scale(60, 1500, rng)
+    glide = 2 ** (rng.choice([0, rng.uniform(-1, 1)]) * np.tanh(since / decay))
+    for _ in range(rng.integers(1, 6)):
+        pitch = lowest * rng.uniform(1, 2.5, number[-1] + 1)[number] * glide
+        audio += rng.random() * np.sin(2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE)
+    return audio * np.exp(-since / decay) * rng.uniform(0.2, 1, number[-1] + 1)[number]
+
+
+def _events(samples: int, rng: Generator) -> tuple[NDArray[np.int64], Signal]:
+    """For each sample, the number of the latest event, and the seconds since it."""
+    count = int(samples / SAMPLE_RATE * _on_a_log_scale(0.2, 25, rng))
+    starts, clock = np.sort([0, *rng.integers(samples, size=count)]), np.arange(samples)
+    number = np.searchsorted(starts, clock, side="right") - 1
+    return number, (clock - starts[number]) / SAMPLE_RATE
 
 
 def _hum(samples: int, rng: Generator) -> Signal:
-    pitch = np.exp(rng.uniform(np.log(45), np.log(2000)))
-    return _tone(np.full(samples, pitch), rng)
+    return _tone(np.full(samples, _on_a_log_scale(45, 2000, rng)), rng)
 
 
 def _tune(samples: int, rng: Generator) -> Signal:
@@ -78,4 +91,9 @@ def _tone(pitch: Signal, rng: Generator) -> Signal:
     return np.asarray(cycle[places])
 
 
-_KINDS: list[Callable[[int, Generator], Signal]] = [_hiss, _gusts, _knocks, _hum, _tune, _tune]
+def _on_a_log_scale(least: float, most: float, rng: Generator) -> float:
+    return float(least * (most / least) ** rng.random())
+
+
+# Short, sudden sounds are the ones most often taken for a word.
+_KINDS = [_hiss, _gusts, _hum, _tune, _tune, _knocks, _knocks, _pings, _pings, _pings]

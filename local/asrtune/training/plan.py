@@ -25,8 +25,8 @@ from asrtune.training.packs import Packer
 from asrtune.training.schedule import Schedule
 
 _BUCKETS_PER_STEP = 3  # few lengths run fast, but a step of single words alone is a noisy one
-_NON_SPEECH_SECONDS = (0.5, 12)  # for most; a few fill the window
-_FULL_NON_SPEECH_SHARE = 0.12
+_NON_SPEECH_SECONDS = (0.3, 8)  # for most; a few fill the window
+_FULL_NON_SPEECH_SHARE = 0.05
 
 Step = list[WindowPlan]
 
@@ -86,13 +86,13 @@ class Planner:
         return clips
 
     def _non_speech(self, drawn: list[int], rng: np.random.Generator) -> Iterator[WindowPlan]:
-        """Up to half are the corpus's own pauses, the longer the likelier, and the rest made up."""
+        """Up to a quarter are the corpus's own pauses, the longer the likelier."""
         config, full = self.config.windows, self.labeller.window_seconds
         count = math.ceil(config.non_speech_share * len(drawn))
         pauses = ((n, self.examples[n].context.pause) for n in drawn)
         inner = [Fill(n, 0, p.seconds - 2 * EDGE_SECONDS, EDGE_SECONDS) for n, p in pauses if p]
         inner = [fill for fill in inner if fill.seconds >= _NON_SPEECH_SECONDS[0]]
-        real = sorted(inner, key=lambda fill: rng.exponential() / fill.seconds**2)[: count // 2]
+        real = sorted(inner, key=lambda fill: rng.exponential() / fill.seconds**2)[: count // 4]
         least, most = _NON_SPEECH_SECONDS
         lengths = least * (most / least) ** rng.random(count - len(real))
         lengths[rng.random(len(lengths)) < _FULL_NON_SPEECH_SHARE] = full
