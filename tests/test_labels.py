@@ -59,6 +59,12 @@ def test_owsm_respells_for_its_decoder_alone(owsm, owsm_clips):
     assert owsm.spoken(drawn, for_ctc=True) == owsm.spoken(plain, for_ctc=True)
 
 
+def test_after_a_false_start_on_no_speech_only_the_end_is_taught(whisper):
+    labels = whisper.labels(Window(None, (), "it", false_start="uno " * 9))
+    assert whisper.text(labels.tokens) == " ".join(["uno"] * 6)
+    assert labels.targets == {1: 50362} | dict.fromkeys(range(4, 11), 50257)
+
+
 def test_owsm_writes_one_empty_segment_for_no_speech(owsm):
     labels = owsm.labels(Window(None, (), "it", timestamps=True))
     assert labels.tokens[3:] == [owsm.times[0], owsm.times[-1], owsm.specials.end]

@@ -46,5 +46,8 @@ class Window(NamedTuple):
     masks: Masks = Masks()
     silence_phase: float | None = None  # set in an abridged window: which padding is sampled
     prompt: str = ""  # what was said before
+    # Fed where there is no speech, with the end taught after each of its tokens. A beam search
+    # tries such words too, and would run on with them until a loop outscored saying nothing.
+    false_start: str = ""
     bpe_dropout: float = 0.0
     spelling_seed: int = 0

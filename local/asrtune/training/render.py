@@ -41,6 +41,7 @@ class Renderer:
             masks=draw_masks(plan, self._augment, rng),
             silence_phase=rng.random() if plan.abridged else None,
             prompt=previous if rng.random() < self._labels.prompt_share else "",
+            false_start="" if plan.clips else first.utterance.text,
             bpe_dropout=self._labels.bpe_dropout,
             spelling_seed=int(rng.integers(2**32)),
         )

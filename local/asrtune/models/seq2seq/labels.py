@@ -12,6 +12,7 @@ from asrtune.models.seq2seq.spelling import Speller
 from asrtune.models.window import Window
 
 _MAX_PROMPT_TOKENS = 192
+_FALSE_START_TOKENS = 6
 
 
 class Labels(NamedTuple):
@@ -91,12 +92,16 @@ class WindowLabeller(Labeller):
             tokens.append(self._time(max(window.cut_off_at, reached)))
         if window.timestamps and not window.segments:
             tokens += map(self._time, self.times_of_nothing)
+        over = len(tokens)
+        if not window.segments and window.false_start:
+            tokens += self.encode(window.false_start)[:_FALSE_START_TOKENS]
         tokens.append(self.specials.end)
         # What follows the start is always scored: runtimes read the language and no-speech there.
         head = forced if self.scores_task else forced[:1]
         targets = {
             n: tokens[n] for n in [*head, *range(forced.stop, len(tokens))] if n not in unsure
         }
+        targets |= dict.fromkeys(range(over, len(tokens)), self.specials.end)
         if not window.segments and self.specials.no_speech is not None:
             targets[1] = self.specials.no_speech
         prompt = self.prompt(window.prompt, self.max_positions - len(tokens))
