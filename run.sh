@@ -35,9 +35,10 @@ normaliser=      # for scoring: basic (default) or whisper_english
 tag=             # the experiment's name; default MODEL_METHOD_LANG
 workdir=         # where data/, dump/ and exp/ go; default the current folder
 recipe=          # a folder with its own local/data.sh and conf/recipe.yaml
-nj=              # parallel jobs; default one for each core, up to 16
-ngpu=            # 1 or 0; default 1 if a GPU is present
-cmd_backend=     # overrides the one in cmd.sh
+nj=              # parallel jobs; default one for each GPU, or each core up to 16
+ngpu=            # GPUs on each node; default those of this machine
+num_nodes=       # to train on; default 1
+cmd_backend=     # local, slurm, sge or pbs; overrides the one in cmd.sh
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$root/local/die.sh"
@@ -48,10 +49,10 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$root/local/stages.sh"
 
 open_experiment
-((!fetches)) || run_stage 1 fetch "$train_cmd"
+((!fetches)) || run_stage 1 fetch "python3 -P -m asrtune.jobs" # here, where the network is
 run_stage 1 prepare "$train_cmd"
-((!scorers)) || run_stage 2 quality "$decode_cmd --gpu $ngpu"
+((!scorers)) || run_stage 2 quality "$decode_cmd --gpu $((ngpu > 0))"
 run_stage 2 stats   "$train_cmd"
-run_stage 3 train   "$cuda_cmd --gpu $ngpu"
-run_stage 4 decode  "$decode_cmd --gpu $ngpu"
+run_stage 3 train   "$cuda_cmd --gpu $ngpu $nodes_option"
+run_stage 4 decode  "$decode_cmd --gpu $((ngpu > 0))"
 run_stage 5 score   "$train_cmd"

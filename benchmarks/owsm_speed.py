@@ -21,12 +21,12 @@ from asrtune.models.window import Fit, Window
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.options import configure
 from asrtune.training import budget
-from asrtune.training.examples import Example
+from asrtune.training.examples import Example, Examples
 from asrtune.training.handover import assign
-from asrtune.training.loop import Updater
 from asrtune.training.plan import Planner
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
+from asrtune.training.updater import Updater
 from asrtune.training.validation import fixed_sample
 from asrtune.training.weights import make_trainable
 from commands import ROOT, timed
@@ -96,7 +96,9 @@ def _training(experiment: Experiment, steps: int) -> None:
     def seconds_of(tool: str) -> float:
         model = _load(experiment)
         make_trainable(model, config)
-        examples = [Example(u, model.labeller.measure(u.text, u.lang).needed) for u in clips]
+        examples = Examples.of(
+            Example(u, model.labeller.measure(u.text, u.lang).needed) for u in clips
+        )
         per_pass = budget.fit_memory(model, accelerator, config, experiment.lang)
         if tool == "asrtune":
             planned = Steps(Planner(examples, model.labeller, config, schedule), model, per_pass)

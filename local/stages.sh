@@ -10,7 +10,8 @@ step() {
 }
 
 # Resolve the options, install what the model needs, move to the working folder, and lock the experiment.
-# Sets $ngpu, $fetches to whether a recipe makes the corpus, and $scorers to the number of scoring models.
+# Sets $ngpu and $nodes_option, $fetches to whether a recipe makes the corpus, and $scorers to the
+# number of scoring models.
 open_experiment() {
   ((stage <= stop_stage)) || die "--stage $stage is after the last stage to run, $stop_stage."
   # Stage 2 takes a moment, and a new tag or method on prepared data needs it.
@@ -19,14 +20,28 @@ open_experiment() {
   local answer extra extras title
   answer=$(step configure "$root" ${given[@]+"${given[@]}"})
   {
-    read -r extras && read -r ngpu fetches scorers && read -r tag && read -r settings
+    read -r extras && read -r ngpu num_nodes fetches scorers && read -r tag && read -r settings
     IFS= read -r workdir && IFS= read -r title
   } <<<"$answer"
   for extra in $extras; do "$root/local/setup.sh" "$extra" >/dev/null; done
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
-  python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag"
+  run=$(python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag")
+  write_job_script
+  nodes_option=
+  ((num_nodes == 1)) || nodes_option="--num_nodes $num_nodes"
   echo "Experiment $title, in $workdir"
+  [[ $cmd_backend == local || $ngpu != 0 ]] || echo "Its jobs ask for no GPU; --ngpu 1 would."
+}
+
+# A queue may pass no environment on to a job. Secrets are left out, and no job needs them.
+write_job_script() {
+  {
+    declare -p PATH PYTHONPATH PYTHONUTF8 PYTHONUNBUFFERED TOKENIZERS_PARALLELISM \
+      HF_HUB_DISABLE_TELEMETRY "${!MALLOC_@}"
+    declare -p HF_HOME HF_HUB_CACHE HF_HUB_OFFLINE LD_LIBRARY_PATH 2>/dev/null || true
+    echo 'exec python3 -P -m asrtune.stages work "$@"'
+  } >"exp/$tag/log/job.sh"
 }
 
 # run_stage NUMBER NAME CMD
@@ -40,6 +55,6 @@ run_stage() {
   ((jobs > 0)) || return 0
   # Paths are relative, because CMD would replace a JOB in the name of a folder above.
   $3 JOB=1:"$jobs" "exp/$tag/log/$name.JOB.log" \
-    python3 -P -m asrtune.stages work "$settings" "$name" JOB
+    bash "exp/$tag/log/job.sh" "$settings" "$name" JOB "$run" 9>&-
   step finish "$settings" "$name"
 }

@@ -18,6 +18,7 @@ from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import decode, to_wave
 from asrtune.corpus.kaldi import read_values
 from asrtune.stages.options import configure
+from asrtune.training.examples import Examples
 from asrtune.training.plan import Planner
 from asrtune.training.schedule import Schedule
 
@@ -118,7 +119,11 @@ def tables(chosen, *names):
 
 def planner(examples, labeller, config, steps_per_epoch):
     schedule = Schedule(steps_per_epoch, steps_per_epoch, 1, 0, "linear", AugmentConfig())
-    return Planner(examples, labeller, config, schedule)
+    return Planner(Examples.of(examples), labeller, config, schedule)
+
+
+def epoch(planner, number):
+    return [planner.step(number, n) for n in range(planner.schedule.steps_per_epoch)]
 
 
 def call(cwd, *command, **environment):
@@ -130,6 +135,11 @@ def call(cwd, *command, **environment):
         text=True,
         check=False,
     )
+
+
+def copy_recipe(folder):
+    ignored = shutil.ignore_patterns(".*", "data", "dump", "exp", "tests", "__pycache__")
+    return shutil.copytree(ROOT, folder, ignore=ignored)
 
 
 def run_sh(cwd, *options, root=ROOT, **environment):

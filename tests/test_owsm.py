@@ -23,7 +23,7 @@ from asrtune.models.owsm.joint import JointDecoder
 from asrtune.models.owsm.long import Timed, transcribe_long
 from asrtune.models.window import Segment, Window
 from asrtune.training.examples import Example
-from helpers import GREEDY, planner
+from helpers import GREEDY, epoch, planner
 
 KINDS = pytest.mark.parametrize("kind", owsm_models.KINDS)
 
@@ -84,7 +84,7 @@ def test_text_stays_text_and_what_cannot_be_taught_is_named(labeller):
 def test_every_window_has_the_frames_for_its_densest_text(labeller, lengths, seed):
     clips = [Example(Utterance("", "", "", "", s, "it", ""), labeller.room(s)) for s in lengths]
     config = TrainConfig(seed=seed, windows={"packed_share": 0.8, "part_filled_share": 0.8})
-    for window in planner(clips, labeller, config, 1).epoch(0)[0]:
+    for window in epoch(planner(clips, labeller, config, 1), 0)[0]:
         needed = sum(clips[clip.example].tokens + 1 for clip in window.clips) + 1
         assert needed <= 12.5 * window.seconds - 1 and not window.cut_off
 

@@ -20,7 +20,16 @@ from asrtune.models import Whisper
 from asrtune.training.examples import Example
 from asrtune.training.render import Renderer
 from asrtune.training.schedule import NO_AUGMENTATION
-from helpers import SENTENCES, experiment, planner, prepare, run_stages, speech, write_recording
+from helpers import (
+    SENTENCES,
+    epoch,
+    experiment,
+    planner,
+    prepare,
+    run_stages,
+    speech,
+    write_recording,
+)
 
 NAMES = [name for name in SENTENCES if name != "beeperr"]  # which is a tone
 
@@ -83,8 +92,8 @@ def test_a_recorded_window_is_the_recording_itself(recorded, labeller):
     examples = [Example(u, 20, context) for u, context in contexts(chosen)]
     config = TrainConfig(windows={"non_speech_share": 0.2})
     render, kinds = Renderer(examples, NO_AUGMENTATION, config.windows), set()
-    epochs = (planner(examples, labeller, config, 2).epoch(n) for n in range(8))
-    for plan in (plan for epoch in epochs for step in epoch for plan in step if plan.recorded):
+    epochs = (epoch(planner(examples, labeller, config, 2), n) for n in range(8))
+    for plan in (plan for steps in epochs for step in steps for plan in step if plan.recorded):
         window = render(plan, np.random.default_rng(0))
         if plan.clips:
             offset = cues[plan.clips[0].example][1] - plan.clips[0].start
@@ -124,7 +133,7 @@ def test_an_epoch_of_recordings_holds_every_clip_by_its_weight(labeller, chain, 
         for s, t, g in chain
     ]
     plan = planner(examples, labeller, TrainConfig(seed=seed), max(1, round(fine * len(chain))))
-    windows = [window for step in plan.epoch(0) for window in step]
+    windows = [window for step in epoch(plan, 0) for window in step]
     heard = sorted(clip.example for window in windows for clip in window.clips)
     assert heard == sorted([*range(len(chain))] * weight)
     for window in windows:

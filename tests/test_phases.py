@@ -12,6 +12,7 @@ from asrtune.errors import UserError
 from asrtune.models import Whisper
 from asrtune.stages.phases import Curriculum
 from asrtune.training.checkpoints import Checkpoints
+from asrtune.training.examples import Examples
 from asrtune.training.plan import Planner
 from asrtune.training.render import Renderer
 from helpers import (
@@ -20,6 +21,7 @@ from helpers import (
     STAGES,
     TINY,
     call,
+    epoch,
     experiment,
     read_json,
     run_stages,
@@ -64,7 +66,7 @@ def test_a_run_that_stops_in_its_second_phase_resumes_there(phased, monkeypatch)
     run_stages(unbroken, *STAGES[:3])
 
     def die_at_the_end(self, state, *rest):
-        if state.finished and "exact" in str(self.path(0)):
+        if state.step == 4 and "exact" in str(self.path(0)):
             raise KeyboardInterrupt
         save(self, state, *rest)
 
@@ -102,11 +104,11 @@ def test_corpora_and_languages_are_heard_by_their_weights(tmp_path, corpus, mini
     run_stages(chosen, "prepare", "stats")
     curriculum, labeller = Curriculum(chosen), Whisper().load_labeller(mini, {})
     (phase,) = curriculum.phases
-    examples = curriculum.examples(phase)
+    examples = Examples.of(curriculum.examples(phase))
     planner = Planner(examples, labeller, phase.config, phase.schedule)
     render, ever = Renderer(examples, phase.schedule.augment, phase.config.windows), set()
-    for epoch in range(12):
-        windows = [window for step in planner.epoch(epoch) for window in step]
+    for number in range(12):
+        windows = [window for step in epoch(planner, number) for window in step]
         heard = Counter(examples[clip.example].utterance.id for w in windows for clip in w.clips)
         assert [heard[name] for name in SENTENCES[:12] + SENTENCES[40:44]] == [1] * 12 + [3] * 4
         assert sorted(heard[name] for name in SENTENCES[20:34]) == [0] * 7 + [1] * 7

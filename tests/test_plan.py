@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,13 +7,15 @@ from hypothesis import strategies as st
 
 from asrtune.config import AugmentConfig, TrainConfig, WindowConfig
 from asrtune.corpus.datadir import Utterance
+from asrtune.dealing import deal
 from asrtune.decoding.batching import batches
 from asrtune.models import Whisper
+from asrtune.training import plan as planning
 from asrtune.training.examples import Example
 from asrtune.training.layout import Placement, WindowPlan
 from asrtune.training.render import Renderer, draw_masks
 from asrtune.training.schedule import Schedule
-from helpers import TINY, experiment, planner, run_stages
+from helpers import TINY, epoch, experiment, planner, run_stages
 
 shapes = st.tuples(st.floats(0.05, 30), st.integers(1, 442), st.sampled_from(["it", "cs"]))
 
@@ -34,7 +38,7 @@ def examples(shapes):
 def test_an_epoch_holds_every_clip_once_and_whole(labeller, shapes, packed, fineness, seed):
     corpus, steps = examples(shapes), max(1, round(fineness * len(shapes)))
     config = TrainConfig(seed=seed, windows={"packed_share": packed})
-    plan = planner(corpus, labeller, config, steps).epoch(0)
+    plan = epoch(planner(corpus, labeller, config, steps), 0)
     assert len(plan) == steps and all(plan)
     windows = [window for step in plan for window in step]
     assert sorted(c.example for w in windows for c in w.clips) == list(range(len(corpus)))
@@ -49,7 +53,7 @@ def test_an_epoch_holds_every_clip_once_and_whole(labeller, shapes, packed, fine
 
 def test_the_mix_has_every_kind_of_window_and_little_silence(labeller):
     mixed = planner(examples([(3, 10, "it")] * 1000), labeller, TrainConfig(), 50)
-    windows = [window for step in mixed.epoch(0) for window in step]
+    windows = [window for step in epoch(mixed, 0) for window in step]
     packs = [window for window in windows if len(window.clips) > 1]
     assert 340 < sum(len(pack.clips) for pack in packs) <= 350
     assert 0.3 < np.mean([pack.timestamps for pack in packs]) < 0.7
@@ -60,12 +64,34 @@ def test_the_mix_has_every_kind_of_window_and_little_silence(labeller):
     silent = [window for window in windows if not window.clips]
     assert len(silent) == 80 and {window.seconds == 30 for window in silent} == {True, False}
     assert sum(window.seconds for window in silent) < 0.2 * 3000
-    assert mixed.epoch(1) == mixed.epoch(1) != mixed.epoch(0)
+    assert epoch(mixed, 1) == epoch(mixed, 1) != epoch(mixed, 0)
+
+
+@given(st.integers(1, 90), st.integers(1, 40), st.floats(0, 1))
+def test_an_epoch_in_parts_still_holds_every_clip_once(labeller, clips, part, fineness):
+    with patch.object(planning, "_PART_CLIPS", part):
+        made = planner(
+            examples([(3, 10, "it")] * clips),
+            labeller,
+            TrainConfig(),
+            max(1, round(fineness * clips)),
+        )
+        steps = epoch(made, 1)
+        assert made.step(0, 0) and made.step(1, len(steps) - 1) == steps[-1] and all(steps)
+    assert sorted(c.example for s in steps for w in s for c in w.clips) == list(range(clips))
+
+
+@given(st.lists(st.floats(0.1, 30)), st.integers(1, 9))
+def test_hands_differ_by_no_more_than_one_item(costs, count):
+    hands = deal(costs, count)
+    assert sorted(n for hand in hands for n in hand) == list(range(len(costs)))
+    loads = [sum(costs[n] for n in hand) for hand in hands]
+    assert len(loads) == count and max(loads) - min(loads) <= max(costs, default=0) + 1e-9
 
 
 def test_plain_padding_gives_each_clip_a_full_window(labeller):
     config = TrainConfig(windows={"mode": "padded"})
-    plan = planner(examples([(3, 10, "it")] * 20), labeller, config, 4).epoch(0)
+    plan = epoch(planner(examples([(3, 10, "it")] * 20), labeller, config, 4), 0)
     assert [[(w.seconds, len(w.clips)) for w in step] for step in plan] == [[(30, 1)] * 5] * 4
 
 

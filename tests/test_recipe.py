@@ -14,7 +14,18 @@ from transformers import pipeline
 from asrtune.corpus.datadir import read_datadir
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.stages.experiment import Options
-from helpers import DEMO, ROOT, TINY, asrtune, read_json, run_sh, sclite, wait_for, write_corpus
+from helpers import (
+    DEMO,
+    ROOT,
+    TINY,
+    asrtune,
+    copy_recipe,
+    read_json,
+    run_sh,
+    sclite,
+    wait_for,
+    write_corpus,
+)
 
 TAG = "whisper-tiny_lora_it"
 
@@ -22,9 +33,7 @@ TAG = "whisper-tiny_lora_it"
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
     """A copy in an awkward path, which uses the active environment."""
-    folder = tmp_path_factory.mktemp("clone") / "my JOB's $dir"
-    ignored = shutil.ignore_patterns(".*", "data", "dump", "exp", "tests", "__pycache__")
-    return shutil.copytree(ROOT, folder, ignore=ignored)
+    return copy_recipe(tmp_path_factory.mktemp("clone") / "my JOB's $dir")
 
 
 @pytest.fixture(scope="module")

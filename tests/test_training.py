@@ -17,8 +17,8 @@ from asrtune.scoring.counts import score
 from asrtune.training import budget, checkpoints, forecast
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.examples import Example
-from asrtune.training.loop import Updater
 from asrtune.training.render import Steps
+from asrtune.training.updater import Updater
 from asrtune.training.validation import choose
 from asrtune.training.weights import make_trainable
 from helpers import STAGES, experiment, planner, read_json, run_stages
@@ -183,6 +183,8 @@ def test_the_best_checkpoints_and_the_latest_are_kept_and_averaged(tmp_path):
     for state.step, error in enumerate([30, 10, 20, 40, 50], 1):
         state.validations.append(Validation(state.step, error, 0))
         store.save(state, {"w": torch.tensor([float(state.step)])}, {})
+    assert sorted(tmp_path.iterdir()) == [store.path(step) for step in (2, 3, 4, 5)]
+    store.tidy(state)
     assert sorted(tmp_path.iterdir()) == [store.path(step) for step in (2, 3, 5)]
     assert store.latest() == state
     assert store.weights([2, 3, 5])["w"].item() == pytest.approx(10 / 3)
@@ -225,6 +227,32 @@ def test_activations_are_recomputed_only_where_memory_demands_it(prepared, monke
         monkeypatch.setattr(budget, "free_bytes", lambda device, free=free: free)
         assert budget.fit_memory(model, accelerator, chosen.train, "it") == seconds
         assert model.activation_checkpointing == recomputed
+
+
+@pytest.mark.parametrize(
+    ("most", "seconds", "recomputed"), [(2, 60, False), (1, 30, False), (0, 30, True)]
+)
+def test_the_worst_pass_is_tried_and_shrunk_until_it_fits(
+    prepared, monkeypatch, most, seconds, recomputed
+):
+    """The GPU's path, on a CPU that is made to run out of memory."""
+    chosen, accelerator, forward = prepared(), start_accelerator(False), WhisperRecogniser.forward
+    model = Whisper().load_recogniser(chosen.source.folder, {})
+    make_trainable(model, chosen.train)
+
+    def limited(self, inputs):
+        if self.training and len(inputs[0][0].audio) > most + self.activation_checkpointing:
+            raise torch.OutOfMemoryError
+        return forward(self, inputs)
+
+    monkeypatch.setattr(WhisperRecogniser, "forward", limited)
+    monkeypatch.setattr(budget, "_TRIED_ON", ("cpu",))
+    assert budget.fit_memory(model, accelerator, chosen.train, "it") == seconds
+    assert model.activation_checkpointing == recomputed
+    assert all(p.grad is None for p in model.parameters())
+    most = -1
+    with pytest.raises(UserError, match="too little memory for one window"):
+        budget.fit_memory(model, accelerator, chosen.train, "it")
 
 
 def test_a_long_run_on_a_cpu_suggests_a_smaller_model(capsys):

@@ -138,6 +138,7 @@ class TrainConfig(Section):
 
     micro_batch_seconds: PositiveFloat | None = None
     activation_checkpointing: bool | None = None
+    shard_optimizer: bool = False
     workers: NonNegativeInt | None = None
     checkpoint_minutes: NonNegativeFloat = 15
 
@@ -153,7 +154,13 @@ class TrainConfig(Section):
 
 
 # These change how a run uses the machine but not its result, so it may resume with other values.
-MACHINE_KEYS = {"micro_batch_seconds", "activation_checkpointing", "workers", "checkpoint_minutes"}
+MACHINE_KEYS = {
+    "micro_batch_seconds",
+    "activation_checkpointing",
+    "shard_optimizer",
+    "workers",
+    "checkpoint_minutes",
+}
 
 
 class DecodeConfig(Section):

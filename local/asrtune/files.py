@@ -6,12 +6,17 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from asrtune.errors import UserError
 
 FORMAT = 1  # of everything stored in data/, dump/ and exp/; see docs/files.md
+
+
+class DamagedRecord(UserError):
+    pass
 
 
 @contextmanager
@@ -42,6 +47,15 @@ def remove_partial(folder: Path) -> None:
         remove(path)
 
 
+def set_aside(folder: Path, names: Iterable[str]) -> Path:
+    """Move them to `folder`/previous/N, which is returned. Nothing of the user's is deleted."""
+    place = next(p for n in count(1) if not (p := folder / "previous" / str(n)).exists())
+    place.mkdir(parents=True)
+    for name in names:
+        (folder / name).rename(place / name)
+    return place
+
+
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -66,7 +80,7 @@ def read_record(path: Path) -> dict[str, Any]:
         record = dict(json.loads(path.read_bytes()))
         version = record.pop("format")
     except (ValueError, TypeError, KeyError):
-        raise UserError(f"{path} is damaged. Remove it and run again.") from None
+        raise DamagedRecord(f"{path} is damaged. Remove it and run again.") from None
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, from a newer asrtune. Upgrade to open it.")
     return record

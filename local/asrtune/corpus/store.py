@@ -21,6 +21,7 @@ from asrtune.corpus.audio import FULL_SCALE, Pcm, Span, cut
 from asrtune.corpus.pauses import before_speech
 from asrtune.corpus.recordings import Player, file_state
 from asrtune.corpus.rows import BadRow, Clip, Recording
+from asrtune.dealing import deal
 from asrtune.files import (
     atomically,
     digest,
@@ -47,6 +48,7 @@ _INDEX = np.dtype(
 _SHARD_BYTES = 256 << 20  # the most work that an interruption loses
 _MIN_CLIPS_PER_JOB = 16
 _RUNS_PER_JOB = 16  # recordings are dealt in runs, because neighbours often share a file
+_USUAL_SECONDS = 5  # of a recording whose length only decoding will tell
 
 
 class Located(NamedTuple):
@@ -99,7 +101,9 @@ class AudioStore:
             members[clips[n].recording].append(n)
         recordings = sorted(members)
         jobs = max(1, min(max_jobs, len(recordings), len(missing) // _MIN_CLIPS_PER_JOB))
-        run = math.ceil(len(recordings) / (jobs * _RUNS_PER_JOB))
+        size = math.ceil(len(recordings) / (jobs * _RUNS_PER_JOB)) or 1
+        runs = [recordings[first : first + size] for first in range(0, len(recordings), size)]
+        seconds = [sum(clips[members[r][-1]].end or _USUAL_SECONDS for r in run) for run in runs]
 
         def task(recording: Recording) -> str:
             spans = [(int(keys[n]), *clips[n][1:]) for n in members[recording]]
@@ -108,8 +112,8 @@ class AudioStore:
         remove(self._plans)
         remove_partial(self._folder)
         write_record(self._folder / "store.json", {})
-        for job in range(jobs):
-            mine = [r for n, r in enumerate(recordings) if n // run % jobs == job]
+        for job, hand in enumerate(deal(seconds, jobs)):
+            mine = [recording for n in hand for recording in runs[n]]
             total = str(sum(len(members[recording]) for recording in mine))
             write_lines(self._plans / f"{job + 1}.tasks", chain([total], map(task, mine)))
         return jobs

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import psutil
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from asrtune.errors import UserError
 
@@ -21,7 +21,11 @@ def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
     if precision == "fp16" and not use_gpu:
         raise UserError("precision: fp16 needs a GPU. Use auto, fp32 or bf16.")
     mixed = precision if precision in ("bf16", "fp16") else "no"
-    return Accelerator(cpu=not use_gpu, mixed_precision=mixed)
+    # LayerDrop leaves weights unused. Buffers are made equal when they are needed.
+    ddp = DistributedDataParallelKwargs(
+        find_unused_parameters=True, broadcast_buffers=False, gradient_as_bucket_view=True
+    )
+    return Accelerator(cpu=not use_gpu, mixed_precision=mixed, kwargs_handlers=[ddp])
 
 
 def free_bytes(device: torch.device) -> int:

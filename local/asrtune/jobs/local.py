@@ -72,13 +72,14 @@ def run(request: Request, on_poll: Callable[[], None]) -> list[Job]:
 
 def _slots(request: Request) -> list[dict[str, str]]:
     """The environment of each job that may run at once: its own GPUs, and a share of the cores."""
-    count = max(1, min(len(request.jobs), request.max_running or len(request.jobs)))
-    gpus = visible_gpus() if request.gpus > 0 else []
+    count = max(1, min(len(request.jobs), request.number("max_jobs_run") or len(request.jobs)))
+    each = request.number("gpu")
+    gpus = visible_gpus() if each else []
     if gpus:
-        count = max(1, min(count, len(gpus) // request.gpus))
-    asked = request.threads or os.environ.get("OMP_NUM_THREADS")
+        count = max(1, min(count, len(gpus) // each))
+    asked = request.number("num_threads") or os.environ.get("OMP_NUM_THREADS")
     slots = [{"OMP_NUM_THREADS": str(asked or max(1, core_count() // count))} for _ in range(count)]
     if gpus:
         for n, slot in enumerate(slots):
-            slot["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[n * request.gpus :][: request.gpus])
+            slot["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[n * each :][:each])
     return slots

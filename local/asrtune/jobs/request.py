@@ -1,6 +1,5 @@
 """Kaldi's command line for an array of jobs."""
 
-import argparse
 import re
 import shlex
 from collections.abc import Sequence
@@ -9,7 +8,19 @@ from pathlib import Path
 
 from asrtune.errors import UserError
 
+USAGE = """python3 -m asrtune.jobs [options] [JOB=1:N] LOG COMMAND...
+Run COMMAND through bash for each JOB, which is replaced in LOG and COMMAND.
+  --backend NAME      local (default), slurm, sge or pbs
+  --config FILE       the queue's options, in Kaldi's syntax
+  --gpu N             GPUs for each job
+  --num-threads N     for each job
+  --max-jobs-run N    jobs at a time
+  --done-wait SECONDS how long a job that has left the queue may take to show its end; default 60
+  --NAME VALUE        any option that the config declares, such as --mem 4G
+  -X VALUE            goes to the scheduler as it is"""
 _RANGE = re.compile(r"([A-Za-z_]\w*)=(\d+)(?::(\d+))?")
+_VALUES_TAKEN = {"-V": 0, "-pe": 2}  # any other switch takes one
+_MAX_JOBS = 100_000
 
 
 @dataclass(frozen=True)
@@ -21,40 +32,45 @@ class Job:
 @dataclass(frozen=True)
 class Request:
     jobs: list[Job]
-    gpus: int  # for each job
-    threads: int | None
-    max_running: int | None
+    options: dict[str, str]  # by name, with _ for -
+    switches: list[str]  # for the scheduler
+
+    def number(self, name: str, default: int = 0) -> int:
+        value = self.options.get(name, str(default))
+        if not re.fullmatch(r"[0-9]{1,9}", value):
+            raise UserError(f"--{name.replace('_', '-')} needs a whole number, not {value!r}.")
+        return int(value)
 
 
 def parse_request(arguments: Sequence[str]) -> Request:
-    parser = argparse.ArgumentParser(
-        prog="python3 -m asrtune.jobs",
-        usage="%(prog)s [options] [JOB=1:N] LOG COMMAND...",
-        description="Run COMMAND through bash for each JOB, which is replaced in LOG and COMMAND.",
-    )
-    parser.add_argument("--gpu", type=int, default=0, help="GPUs for each job")
-    parser.add_argument("--num-threads", type=int, help="for each job; default: a share of cores")
-    parser.add_argument("--max-jobs-run", type=int, help="jobs at a time; default: all")
-    parser.add_argument("--mem", help="for queues; no effect on local jobs")
-    parser.add_argument("--config", help="for queues; no effect on local jobs")
-    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    options = parser.parse_args(arguments)
-
-    words = options.words
-    span = _RANGE.fullmatch(words[0]) if words else None
-    if span:
-        words = words[1:]
-    if len(words) < 2:
-        parser.error("a log file and a command are needed")
+    """As in Kaldi, options may stand on either side of the range, and a later one wins."""
+    words, options, switches, span = list(arguments), {}, list[str](), None
+    while len(words) > 2:
+        word = words[0]
+        if word.startswith("--"):
+            name, equals, value = words.pop(0).removeprefix("--").partition("=")
+            options[name.replace("-", "_")] = value if equals else words.pop(0)
+        elif word.startswith("-"):
+            count = 1 + _VALUES_TAKEN.get(word, 1)
+            switches, words = switches + words[:count], words[count:]
+        elif not span and (span := _RANGE.fullmatch(word)):
+            del words[0]
+        else:
+            break
+    if len(words) < 2 or words[0].startswith("-") or _RANGE.fullmatch(words[0]):
+        raise UserError(f"a log file and a command are needed.\n{USAGE}")
     log, command = words[0], " ".join(map(_quote, words[1:]))
     jobs = _expand(span, log, command) if span else [Job(Path(log), command)]
-    return Request(jobs, options.gpu, options.num_threads, options.max_jobs_run)
+    return Request(jobs, options, switches)
 
 
 def _expand(span: re.Match[str], log: str, command: str) -> list[Job]:
     name, first, last = span[1], int(span[2]), int(span[3] or span[2])
-    if not 1 <= first <= last:
-        raise UserError(f"{span[0]} is not a range of jobs. They count from 1, as in JOB=1:4.")
+    if not 1 <= first <= last < first + _MAX_JOBS:
+        raise UserError(
+            f"{span[0]} is not a range of up to {_MAX_JOBS:,} jobs. "
+            "They count from 1, as in JOB=1:4."
+        )
     if last > first and name not in log:
         raise UserError(f"The log name {log} must contain {name}, or the jobs would share one log.")
     numbers = map(str, range(first, last + 1))

@@ -2,7 +2,7 @@
 
 configure ROOT [name=value ...]   print what local/stages.sh reads in `open_experiment`
 begin SETTINGS STAGE              write the number of jobs to descriptor 3
-work SETTINGS STAGE JOB
+work SETTINGS STAGE JOB RUN
 finish SETTINGS STAGE
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from asrtune.errors import exit_on_user_error
 from asrtune.models import family_of
 from asrtune.stages.experiment import Experiment
+from asrtune.stages.lock import RUN_VARIABLE, working_on
 
 _JOB_COUNT_FD = 3
 
@@ -28,14 +29,16 @@ def main(action: str, path: str, *arguments: str) -> None:
         fetches = int(chosen.options.recipe is not None)
         families = map(family_of, [chosen.source, *chosen.scorers])
         print(*sorted({family.extra for family in families if family.extra}))
-        print(chosen.ngpu, fetches, len(chosen.scorers))
+        print(chosen.ngpu, chosen.options.num_nodes, fetches, len(chosen.scorers))
         print(chosen.tag, settings, chosen.workdir, title, sep="\n")
         return
     experiment = Experiment.load(Path(path))
     name = arguments[0]
     stage = import_module(f"asrtune.stages.{name}")
     if action == "work":
-        stage.work(experiment, int(arguments[1]))
+        os.environ[RUN_VARIABLE] = arguments[2]
+        with working_on(experiment.folder):
+            stage.work(experiment, int(arguments[1]))
         return
     jobs = 0
     if action == "begin":

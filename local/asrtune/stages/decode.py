@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import write_values
+from asrtune.decoding.batching import share_of
 from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
 from asrtune.models.window import Fit
@@ -15,7 +16,7 @@ from asrtune.stages import prepare, probing, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
-from asrtune.stages.sharing import job_count, share_of
+from asrtune.stages.sharing import job_count, load
 
 COMPARED = ("base", "tuned")
 
@@ -73,24 +74,19 @@ def begin(experiment: Experiment) -> int:
 
 
 def work(experiment: Experiment, job: int) -> None:
-    from asrtune.decoding.device import start_accelerator
-    from asrtune.decoding.transcriber import Transcriber
-
-    accelerator = start_accelerator(experiment.ngpu > 0, experiment.train.precision)
     jobs = read_record(_plan(experiment))["jobs"]
     due = (t for t in _tasks(experiment) if not (t.text.exists() or _shard(t.text, job).exists()))
     for is_base, tasks in groupby(due, lambda task: task.system == "base"):
         folder = experiment.source.folder if is_base else experiment.folder / "model"
-        model = experiment.family.load_recogniser(folder, experiment.train.model_conf)
-        transcriber = Transcriber(model.to(accelerator.device), accelerator, experiment.decode)
+        transcriber = load(experiment, experiment.family, folder, experiment.train.model_conf)
         for system, name, clips, text in tasks:
             fit: Fit = "short" if system == "tuned_short" else "full"
-            mine = share_of(clips, job, jobs)
+            mine = share_of(clips, job - 1, jobs)
             found = transcriber(mine, fit, Meter(f"{system}, {name}", len(mine)))
             if looped := [key for key in found if found[key].looped]:
                 note(f"{system}, {name}: decoded again after a loop: {some_of(looped)}")
             write_transcripts(_shard(text, job), found)
-        del model, transcriber  # before the next is loaded
+        del transcriber  # before the next is loaded
 
 
 def finish(experiment: Experiment) -> None:

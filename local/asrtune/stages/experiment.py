@@ -59,7 +59,8 @@ class Options(Section):
     normaliser: Choice = "basic"
     tag: str | None = None
     nj: PositiveInt | None = None
-    ngpu: Annotated[int, Field(ge=0)] | None = None
+    ngpu: Annotated[int, Field(ge=0, le=64)] | None = None  # on each node
+    num_nodes: Annotated[int, Field(ge=1, le=1024)] = 1
 
     recipe: Path | None = None  # set where its local/data.sh makes the corpus
     cwd: Path = Path()  # where the data options were typed
@@ -109,6 +110,10 @@ class Experiment(Section):
         write_record(self.folder / "experiment.json", self.model_dump(mode="json"))
         if as_last_prepared:
             write_record(self.workdir / _LATEST, {"tag": self.tag})
+
+    @property
+    def ranks(self) -> int:
+        return self.options.num_nodes * max(self.ngpu, 1)
 
     @property
     def data(self) -> Path:

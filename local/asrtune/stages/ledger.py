@@ -1,12 +1,11 @@
 """What a stage was last run on, so that it is skipped, resumed or begun afresh, and never mixed."""
 
 from collections.abc import Iterable, Mapping
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from asrtune.errors import UserError
-from asrtune.files import digest, read_record, write_record
+from asrtune.files import digest, read_record, set_aside, write_record
 
 
 class Ledger:
@@ -34,7 +33,7 @@ class Ledger:
     def open(self, stale: Iterable[str] = ()) -> None:
         """Start work. After a change of inputs, move the outputs and `stale` out of its way."""
         if changes := self._changes():
-            set_aside(self._folder, [*self._outputs, *stale], f"Changed: {changes}.")
+            make_way(self._folder, [*self._outputs, *stale], f"Changed: {changes}.")
         write_record(self._path, {"inputs": self._inputs, "done": False})
 
     def close(self) -> None:
@@ -47,12 +46,6 @@ class Ledger:
         return " and ".join(name for name, value in self._inputs.items() if old.get(name) != value)
 
 
-def set_aside(folder: Path, names: Iterable[str], reason: str) -> None:
-    """Move old output to `folder`/previous/N. Nothing of the user's is deleted."""
-    present = [name for name in dict.fromkeys(names) if (folder / name).exists()]
-    if present:
-        place = next(p for n in count(1) if not (p := folder / "previous" / str(n)).exists())
-        place.mkdir(parents=True)
-        for name in present:
-            (folder / name).rename(place / name)
-        print(f"  {reason} The earlier output is now in {place}")
+def make_way(folder: Path, names: Iterable[str], reason: str) -> None:
+    if present := [name for name in dict.fromkeys(names) if (folder / name).exists()]:
+        print(f"  {reason} The earlier output is now in {set_aside(folder, present)}")

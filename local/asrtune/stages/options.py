@@ -125,8 +125,6 @@ def _resolve(options: Options, root: Path, workdir: Path, method: str | None) ->
         raise UserError("There is nothing to train on. Add --data or --train_data.")
     if options.lang is None:
         raise UserError("Name the language of the recordings, as in --lang sv.")
-    if (options.ngpu or 0) > 1:
-        raise UserError("Training runs on one GPU. Use --ngpu 1, or --ngpu 0 for the CPU.")
     settings = partial(_experiment, options, root, workdir)
     if method := options.method or method:
         return settings(method)
@@ -174,6 +172,12 @@ def _experiment(
         ModelSource.resolve(name, fixed.get(name), workdir / "dump/models")
         for name in (dict.fromkeys(train.quality.models or [source.name]) if train.quality else [])
     ]
+    present = len(visible_gpus()) if options.ngpu is None else options.ngpu
+    ngpu = min(present, 1) if train.engine != OWN_ENGINE and options.ngpu is None else present
+    if train.engine != OWN_ENGINE and max(ngpu, options.num_nodes) > 1:
+        raise UserError(
+            f"engine: {train.engine} runs on one GPU. Leave out --ngpu and --num_nodes."
+        )
     return Experiment(
         options=options,
         workdir=workdir,
@@ -185,7 +189,7 @@ def _experiment(
         train=train,
         decode=decode,
         nj=options.nj or min(core_count(), _MAX_DEFAULT_JOBS),
-        ngpu=min(len(visible_gpus()), 1) if options.ngpu is None else options.ngpu,
+        ngpu=ngpu,
     )
 
 

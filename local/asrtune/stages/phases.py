@@ -1,6 +1,6 @@
 """What each phase of training hears, and for how long. Stage 2 tells it, and stage 3 does it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,13 +17,22 @@ from asrtune.training.examples import Example, epoch_size
 from asrtune.training.schedule import Schedule
 
 
+class Size(NamedTuple):
+    seconds: float  # of an epoch
+    clips: int
+    min_steps: int
+
+
 class Phase(NamedTuple):
     name: str  # empty in a run without phases
     config: TrainConfig
     weights: dict[int, float]  # of the clips that it hears, by their number
     filtered: dict[str, str]  # why it leaves out each of the others, by id
-    seconds: float  # of an epoch
-    schedule: Schedule
+    size: Size
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule.for_corpus(self.config, *self.size)
 
 
 class Curriculum:
@@ -38,15 +47,13 @@ class Curriculum:
     def phases(self) -> list[Phase]:
         return [self._phase(name, config) for name, config in self._config.in_phases().items()]
 
-    def examples(self, phase: Phase) -> list[Example]:
+    def examples(self, phase: Phase) -> Iterator[Example]:
         room, quality = read_values(self._stats / "train/budget"), self._config.quality
         edges = self.columns.sure_edges(quality.edge_cer if quality else None)
         numbers = {self.clips[n].id: n for n in phase.weights}
-        return [
-            Example(u, int(room[u.id].split()[0]), context, edges[n], phase.weights[n])
-            for u, context in in_context(self._data, [self.clips[n] for n in phase.weights])
-            for n in [numbers[u.id]]
-        ]
+        for u, context in in_context(self._data, [self.clips[n] for n in phase.weights]):
+            n = numbers[u.id]
+            yield Example(u, int(room[u.id].split()[0]), context, edges[n], phase.weights[n])
 
     def _phase(self, name: str, config: TrainConfig) -> Phase:
         weights = dict(enumerate(self._weights(config.weights)))
@@ -60,9 +67,9 @@ class Curriculum:
         # A later phase only adjusts a model that has had its fair number of steps.
         is_first = name == next(iter(self._config.phases), "")
         min_steps = read_record(self._stats / "stats.json")["min_steps"] if is_first else 0
-        schedule = Schedule.for_corpus(config, seconds, epoch_size([*kept.values()]), min_steps)
+        size = Size(seconds, epoch_size([*kept.values()]), min_steps)
         filtered = {self.clips[n].id: why for n, why in reasons.items()}
-        return Phase(name, config, kept, filtered, seconds, schedule)
+        return Phase(name, config, kept, filtered, size)
 
     def _weights(self, given: Mapping[str, float]) -> list[float]:
         """A clip's is that of its language, times that of its corpus."""

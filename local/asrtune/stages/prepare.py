@@ -16,7 +16,7 @@ from asrtune.files import read_record, remove, write_record
 from asrtune.progress import count_kinds, spell_duration
 from asrtune.scoring.report import describe_overlap
 from asrtune.stages.experiment import Experiment, moved
-from asrtune.stages.ledger import set_aside
+from asrtune.stages.ledger import make_way
 from asrtune.stages.reading import Reading, read
 
 _RECORD = "prepared.json"
@@ -92,7 +92,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
 
     sets, rejections = assembly.sets(), sorted(assembly.rejections + reading.over_cap)
     names = [*old["sets"], _REJECTED] if old else []
-    set_aside(experiment.data, names, "The corpus is prepared anew.")
+    make_way(experiment.data, names, "The corpus is prepared anew.")
     arks = [stored.arks[n].name for n in sorted(set(stored.ark.tolist()) - {-1})]
     record = {
         "workdir": str(experiment.workdir),

@@ -1,15 +1,17 @@
 """The start of stage 2, on request: scoring models transcribe the training clips."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrtune.decoding.batching import share_of
 from asrtune.files import digest, read_record, remove, write_record
 from asrtune.models import family_of
 from asrtune.models.source import ModelSource
 from asrtune.quality.hearing import Hearing
 from asrtune.stages import prepare
 from asrtune.stages.experiment import Experiment
-from asrtune.stages.sharing import job_count, share_of
+from asrtune.stages.sharing import job_count, load
 
 _METHOD = 1  # of decoding; a change gets a new number
 
@@ -43,17 +45,13 @@ def begin(experiment: Experiment) -> int:
 
 
 def work(experiment: Experiment, job: int) -> None:
-    from asrtune.decoding.device import start_accelerator
-    from asrtune.decoding.transcriber import Transcriber
-
-    accelerator = start_accelerator(experiment.ngpu > 0, experiment.train.precision)
-    mine = share_of(experiment.utterances("train"), job, read_record(_plan(experiment))["jobs"])
+    mine = share_of(experiment.utterances("train"), job - 1, read_record(_plan(experiment))["jobs"])
     for source, conf, _, hearing in scorers(experiment):
         if missing := hearing.missing(mine):
-            model = family_of(source).load_recogniser(source.folder, conf).to(accelerator.device)
-            transcriber = Transcriber(model, accelerator, experiment.decode.greedy(), identify=True)
+            transcriber = load(experiment, family_of(source), source.folder, conf)
+            transcriber = replace(transcriber, config=experiment.decode.greedy(), identify=True)
             hearing.add(missing, transcriber, f"scoring with {Path(source.name).name}")
-            del model, transcriber  # before the next is loaded
+            del transcriber  # before the next is loaded
 
 
 def finish(experiment: Experiment) -> None:

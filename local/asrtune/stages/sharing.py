@@ -1,12 +1,16 @@
-"""Sharing out clips among the jobs that decode them."""
+"""The jobs that decode: how many there are, and what each loads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from asrtune.corpus.datadir import Utterance
+from asrtune.models.family import Family
 from asrtune.stages.experiment import Experiment
+
+if TYPE_CHECKING:
+    from asrtune.decoding.transcriber import Transcriber
 
 _MIN_CLIPS_PER_JOB = 32
 _JOB_BYTES, _JOB_BYTES_PER_WEIGHT_BYTE = 1.5e9, 2
@@ -14,14 +18,24 @@ _JOB_BYTES, _JOB_BYTES_PER_WEIGHT_BYTE = 1.5e9, 2
 
 def job_count(experiment: Experiment, model: Path, clips: int) -> int:
     """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows."""
+    if experiment.options.nj:
+        return min(experiment.nj, clips)
     if experiment.ngpu:
-        return 1
-    weights = sum(file.stat().st_size for file in model.rglob("*") if file.is_file())
-    needed = _JOB_BYTES + _JOB_BYTES_PER_WEIGHT_BYTE * weights
-    fitting = int(psutil.virtual_memory().available // needed)
-    return max(1, min(experiment.nj, clips // _MIN_CLIPS_PER_JOB, fitting))
+        most = experiment.ranks
+    else:
+        weights = sum(file.stat().st_size for file in model.rglob("*") if file.is_file())
+        needed = _JOB_BYTES + _JOB_BYTES_PER_WEIGHT_BYTE * weights
+        most = min(experiment.nj, int(psutil.virtual_memory().available // needed))
+    return max(1, min(most, clips // _MIN_CLIPS_PER_JOB))
 
 
-def share_of(clips: Sequence[Utterance], job: int, jobs: int) -> list[Utterance]:
-    """In order of length. Jobs count from 1."""
-    return sorted(clips, key=lambda u: u.seconds)[job - 1 :: jobs]
+def load(
+    experiment: Experiment, family: Family, folder: Path, model_conf: Mapping[str, Any]
+) -> "Transcriber":
+    """torch is imported only here, so that a job with nothing left to do ends at once."""
+    from asrtune.decoding.device import start_accelerator
+    from asrtune.decoding.transcriber import Transcriber
+
+    accelerator = start_accelerator(experiment.ngpu > 0, experiment.train.precision)
+    model = family.load_recogniser(folder, model_conf).to(accelerator.device)
+    return Transcriber(model, accelerator, experiment.decode)

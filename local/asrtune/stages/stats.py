@@ -139,7 +139,7 @@ def _about(phase: Phase, curriculum: Curriculum, folder: Path) -> dict[str, Any]
         "name": phase.name,
         "clips": len(phase.weights),
         "seconds": sum(curriculum.clips[n].seconds for n in phase.weights),
-        "epoch_seconds": phase.seconds,
+        "epoch_seconds": phase.size.seconds,
         "filtered": count_kinds(phase.filtered.values()),
         "listing": listing,
         "steps": phase.schedule.steps,

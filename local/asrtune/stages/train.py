@@ -1,15 +1,22 @@
 """Stage 3: fine-tune, and write the best model in its stock layout."""
 
+import signal
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from asrtune.config import MACHINE_KEYS
 from asrtune.corpus.sounds import list_sounds
 from asrtune.files import file_digest, signature
-from asrtune.stages import stats
+from asrtune.jobs.queue import AGAIN
+from asrtune.progress import note
+from asrtune.stages import ranks, stats, syllabus
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
+from asrtune.training.stopping import Stop, Stopped
 
 RESULTS = ("score", "results.json", "RESULTS.md")
+_OUTPUTS = ("model", "train.json")
 
 
 def ledger(experiment: Experiment) -> Ledger:
@@ -28,7 +35,7 @@ def ledger(experiment: Experiment) -> Ledger:
     if augment := experiment.train.augment:
         for source in filter(None, (augment.noise, augment.rooms)):
             inputs.setdefault("noises and rooms", []).extend(map(signature, list_sounds(source)))
-    return Ledger(experiment.folder, "train", inputs, ["model", "train.json"])
+    return Ledger(experiment.folder, "train", inputs, _OUTPUTS)
 
 
 def begin(experiment: Experiment) -> int:
@@ -38,14 +45,31 @@ def begin(experiment: Experiment) -> int:
         return 0
     experiment.fetch_weights()
     book.open(stale=["checkpoints", "tensorboard", "engine", "decode", *RESULTS])
+    syllabus.write(experiment)
     return 1
 
 
 def work(experiment: Experiment, job: int) -> None:
-    from asrtune.stages.train_job import TrainJob
+    stop, before = Stop(), _checkpoints(experiment)
+    with suppress(Stopped), stop.listening():
+        if experiment.ranks > 1:
+            ranks.launch(experiment, stop)
+        else:
+            from asrtune.stages.train_job import TrainJob
 
-    TrainJob(experiment).run()
+            TrainJob(experiment, stop).run()
+    if all((experiment.folder / name).exists() for name in _OUTPUTS):
+        return
+    note("Training was asked to stop. It will go on from its latest checkpoint.")
+    # Without progress, a queue would be given the same job for ever.
+    again = stop.signal != signal.SIGTERM and _checkpoints(experiment) != before
+    raise SystemExit(AGAIN if again else 128 + (stop.signal or signal.SIGTERM))
 
 
 def finish(experiment: Experiment) -> None:
     ledger(experiment).close()
+    syllabus.discard(experiment)
+
+
+def _checkpoints(experiment: Experiment) -> set[Path]:
+    return set(experiment.folder.glob("checkpoints/**/step-*"))

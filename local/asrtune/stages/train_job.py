@@ -10,20 +10,22 @@ from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
 from asrtune.models.family import Labeller
-from asrtune.models.transcript import read_transcripts, write_transcripts
-from asrtune.progress import Meter, note
+from asrtune.models.recogniser import Recogniser
+from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
+from asrtune.progress import note
 from asrtune.scoring.counts import Score
-from asrtune.stages import prepare
+from asrtune.stages import prepare, syllabus
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
-from asrtune.stages.phases import Curriculum, Phase
-from asrtune.training import budget
+from asrtune.stages.syllabus import Course
+from asrtune.training import budget, team
 from asrtune.training.checkpoints import Checkpoints, RunState
 from asrtune.training.forecast import Forecast
 from asrtune.training.handover import assign
 from asrtune.training.loop import Loop
 from asrtune.training.plan import Planner
 from asrtune.training.render import Steps
+from asrtune.training.stopping import Stop
 from asrtune.training.validation import (
     Choice,
     Validator,
@@ -38,22 +40,24 @@ from asrtune.training.weights import changing_weights, make_trainable, set_weigh
 
 
 class TrainJob:
-    def __init__(self, experiment: Experiment) -> None:
-        self._experiment, self._config = experiment, experiment.train
+    def __init__(self, experiment: Experiment, stop: Stop) -> None:
+        self._experiment, self._config, self._stop = experiment, experiment.train, stop
         self._accelerator = start_accelerator(experiment.ngpu > 0, self._config.precision)
         self._valid = fixed_sample(experiment.utterances("valid"), self._config.valid_utterances)
-        self._curriculum = Curriculum(experiment)
-        self._phases = self._curriculum.phases
+        self._phases = syllabus.read(experiment)
 
     def run(self) -> None:
-        for earlier, phase in zip([None, *self._phases], self._phases, strict=False):
-            if not self._checkpoints(phase).latest().finished:
-                self._train(phase, earlier)
+        done: list[tuple[Course, RunState]] = []
+        for phase in self._phases:
+            state = team.led(self._checkpoints(phase).latest)
+            if not state.finished:
+                state = self._train(phase, done[-1] if done else None)
                 self._accelerator.free_memory()
                 gc.collect()
-        self._conclude([self._checkpoints(phase).latest() for phase in self._phases])
+            done.append((phase, state))
+        self._conclude([state for _, state in done])
 
-    def _checkpoints(self, phase: Phase) -> Checkpoints:
+    def _checkpoints(self, phase: Course) -> Checkpoints:
         folder = self._experiment.folder / "checkpoints" / phase.name
         return Checkpoints(folder, self._config.keep_best)
 
@@ -65,48 +69,50 @@ class TrainJob:
         transcriber = Transcriber(model.to(self._accelerator.device), self._accelerator, greedy)
         return Validator(transcriber, self._valid)
 
-    def _train(self, phase: Phase, earlier: Phase | None) -> None:
+    def _train(self, phase: Course, earlier: tuple[Course, RunState] | None) -> RunState:
         experiment, config, schedule = self._experiment, phase.config, phase.schedule
         validator = self._fresh_validator(experiment.vocabulary)
         model = validator.transcriber.model
         make_trainable(model, config)
         if earlier:
-            (best,) = self._checkpoints(earlier).latest().best(1)
-            set_weights(model, self._checkpoints(earlier).weights([best.step]))
-            note(f"Phase {phase.name} starts from step {best.step} of {earlier.name}.")
+            source, (best,) = earlier[0], earlier[1].best(1)
+            set_weights(model, self._checkpoints(source).weights([best.step]))
+            note(f"Phase {phase.name} starts from step {best.step} of {source.name}.")
+        where = f"{team.size()} ranks" if team.size() > 1 else self._accelerator.device
         trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
         precision = self._accelerator.mixed_precision.replace("no", "fp32")
         note(
             f"Training {trained / 1e6:.1f} M weights for {schedule.steps} steps "
             f"({schedule.steps / schedule.steps_per_epoch:.3g} epochs) "
-            f"on {self._accelerator.device} in {precision}."
+            f"on {where} in {precision}."
         )
-        budget.check_disk(model, config, experiment.folder, schedule.validations)
+        team.led(lambda: budget.check_disk(model, config, experiment.folder, schedule.validations))
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
         if config.engine != OWN_ENGINE:
-            self._hand_over(phase, validator, micro_batch_seconds)
-            return
-        planner = Planner(self._curriculum.examples(phase), model.labeller, config, schedule)
+            return self._hand_over(phase, validator, micro_batch_seconds)
+        planner = Planner(phase.examples, model.labeller, config, schedule)
         steps = Steps(planner, model, micro_batch_seconds)
         to_decode = self._seconds_to_decode(phase, model.labeller)
         forecast = Forecast(steps, schedule, to_decode, on_cpu=not experiment.ngpu)
-        loop = Loop(validator, config, schedule, self._checkpoints(phase))
-        loop.run(steps, experiment.folder / "tensorboard" / phase.name, forecast.record)
+        loop = Loop(validator, config, schedule, self._checkpoints(phase), self._stop)
+        return loop.run(steps, experiment.folder / "tensorboard" / phase.name, forecast.record)
 
-    def _hand_over(self, phase: Phase, validator: Validator, seconds_per_pass: float) -> None:
+    def _hand_over(self, phase: Course, validator: Validator, seconds_per_pass: float) -> RunState:
         """The other trainer's best weights become this run's only checkpoint."""
         experiment, config, model = self._experiment, self._config, validator.transcriber.model
         engine, folder = experiment.family.load_engine(config.engine), experiment.folder / "engine"
         note(f"{config.engine} trains it. Its log is in {experiment.logs}.")
-        data = self._curriculum.examples(phase), self._valid
+        data = phase.examples, self._valid
         outcome = engine(assign(model, *data, config, phase.schedule, seconds_per_pass, folder))
         check = as_validation(outcome.steps, validator.run("full"))
         state = RunState(
             outcome.steps, True, [check], outcome.resumed_from_step, outcome.step_seconds
         )
+        self._checkpoints(phase).recover()
         self._checkpoints(phase).save(state, changing_weights(model), {})
+        return state
 
-    def _seconds_to_decode(self, phase: Phase, labeller: Labeller) -> float:
+    def _seconds_to_decode(self, phase: Course, labeller: Labeller) -> float:
         """Each check and the average's, then base and tuned on every held-out clip."""
         fit, tests = checking_fit(self._config, labeller), prepare.test_sets(self._experiment)
         check = sum(labeller.window(u.seconds, fit) for u in self._valid)
@@ -115,18 +121,16 @@ class TrainJob:
         )
         return (phase.schedule.validations + 1) * check + 2 * held_out
 
-    def _base_texts(self) -> dict[str, str]:
+    def _base_transcripts(self) -> dict[str, Transcript]:
         cache = base_transcripts(self._experiment, self._valid, self._experiment.decode.greedy())
-        if not cache.exists():  # with its own head, which training may have replaced
-            meter = Meter("validating the base model", len(self._valid))
-            write_transcripts(
-                cache, self._fresh_validator(None).transcriber(self._valid, "full", meter)
-            )
-        return {key: transcript.text for key, transcript in read_transcripts(cache).items()}
+        if not team.led(cache.exists):  # with its own head, which training may have replaced
+            found = self._fresh_validator(None).transcribe("full", "validating the base model")
+            team.led(lambda: write_transcripts(cache, found))
+        return team.led(lambda: read_transcripts(cache))
 
     def _conclude(self, states: list[RunState]) -> None:
         """The model comes from the last phase, unless an earlier one did better on validation."""
-        experiment, texts = self._experiment, self._base_texts()
+        experiment, texts = self._experiment, self._base_transcripts()
         validator = self._fresh_validator(experiment.vocabulary)
         base, model = validator.judge(texts), validator.transcriber.model
         merge = make_trainable(model, self._config)
@@ -134,16 +138,25 @@ class TrainJob:
         checkpoints = self._checkpoints(self._phases[best])
         choice = choose(validator, checkpoints, states[best], self._config, base)
         merge()
+        team.led(lambda: self._deliver(model, states, best, choice, base))
+
+    def _deliver(
+        self, model: Recogniser, states: list[RunState], best: int, choice: Choice, base: Score
+    ) -> None:
+        experiment = self._experiment
         remove_partial(experiment.folder)
         remove(experiment.folder / "model")  # if any, made from these same checkpoints
         with atomically(experiment.folder / "model") as partial:
-            heard = (n for phase in self._phases[: best + 1] for n in phase.weights)
-            langs = sorted({self._curriculum.clips[n].lang for n in heard})
+            langs = sorted(
+                {x for phase in self._phases[: best + 1] for x in phase.examples.languages}
+            )
             model.save(partial, langs[0] if len(langs) == 1 else None)
             origin = experiment.source.model_dump(include={"name", "revision"})
             about = {"lang": experiment.lang, "languages": langs, "base_model": origin}
             write_record(partial / "asrtune.json", about)
         self._report(states, best, choice, base)
+        for phase, state in zip(self._phases, states, strict=True):
+            self._checkpoints(phase).tidy(state)
 
     def _report(self, states: list[RunState], best: int, choice: Choice, base: Score) -> None:
         tuned, name = choice.confirmed, self._phases[best].name
@@ -170,7 +183,7 @@ class TrainJob:
             )
 
 
-def _progress(phases: list[Phase], states: list[RunState]) -> dict[str, Any]:
+def _progress(phases: list[Course], states: list[RunState]) -> dict[str, Any]:
     """Steps are counted on from one phase to the next."""
     offsets = accumulate((state.step for state in states), initial=0)
     runs = list(zip((phase.schedule for phase in phases), states, offsets, strict=False))

@@ -17,11 +17,15 @@ from asrtune.errors import UserError
 from asrtune.models.recogniser import Recogniser
 from asrtune.models.window import Segment, Window
 from asrtune.progress import note
+from asrtune.training import team
 from asrtune.training.weights import changing_weights
 
 _MAX_MICRO_BATCH_SECONDS = {"cpu": 60.0, "cuda": 960.0}  # a CPU gains nothing from more
 _USABLE_MEMORY_SHARE = 0.6  # the rest is for what the backward pass and the allocator add
 _PROBE_SECONDS = 4
+_TRIED_ON = ("cuda",)  # on a CPU, too large a pass gets the process killed
+_SHRINKING = 0.7
+_TOKENS_PER_SECOND = 15  # at most, with a prompt
 
 
 def fit_memory(
@@ -29,20 +33,33 @@ def fit_memory(
 ) -> float:
     """The seconds of windows for one pass. Activations are recomputed if one will not fit."""
     full = model.labeller.window_seconds
-    optimizer_bytes = 3 * _size(changing_weights(model).values())  # gradients and two moments
-    usable = _USABLE_MEMORY_SHARE * (free_bytes(accelerator.device) - optimizer_bytes)
+    weights = _size(changing_weights(model).values())
+    optimizer_bytes = 2 * weights // (team.size() if config.shard_optimizer else 1)
+    usable = _USABLE_MEMORY_SHARE * (free_bytes(accelerator.device) - weights - optimizer_bytes)
     fitting = usable / _activation_bytes_per_second(model, accelerator, lang)
     wanted = config.activation_checkpointing
     model.activation_checkpointing = fitting < full if wanted is None else wanted
-    most = _MAX_MICRO_BATCH_SECONDS[accelerator.device.type]
-    return config.micro_batch_seconds or min(max(fitting, full), most)
+    seconds = min(max(fitting, full), _MAX_MICRO_BATCH_SECONDS[accelerator.device.type])
+    if config.micro_batch_seconds or accelerator.device.type not in _TRIED_ON:
+        return config.micro_batch_seconds or seconds
+    while not _worst_pass_fits(model, accelerator, lang, int(seconds // full), optimizer_bytes):
+        if seconds >= 2 * full:
+            seconds = max(seconds * _SHRINKING, full)
+        elif wanted is None and not model.activation_checkpointing:
+            model.activation_checkpointing = True
+        else:
+            raise UserError(
+                "The GPU has too little memory for one window. Use --method lora, a smaller "
+                "--model, or --set shard_optimizer=yes on several GPUs."
+            )
+    return seconds // full * full
 
 
 def check_disk(model: Recogniser, config: TrainConfig, folder: Path, saves: int) -> None:
     weights = _size(changing_weights(model).values())
-    # The best ones, and the latest with its two moments, twice while its successor is written.
-    needed = (min(config.keep_best, saves) + 6) * weights + _size(model.network.parameters())
-    written = sum(file.stat().st_size for file in folder.glob("checkpoints/*/*"))
+    # The best ones, and the last two with their two moments, and a third while it is written.
+    needed = (min(config.keep_best, saves) + 9) * weights + _size(model.network.parameters())
+    written = sum(file.stat().st_size for file in folder.glob("checkpoints/**/step-*/*"))
     free = shutil.disk_usage(folder).free + written
     note(f"Disk space: up to {needed / 1e9:.1f} GB, of {free / 1e9:.0f} GB free.")
     if needed > free:
@@ -52,12 +69,40 @@ def check_disk(model: Recogniser, config: TrainConfig, folder: Path, saves: int)
         )
 
 
+def _worst_pass_fits(
+    model: Recogniser, accelerator: Accelerator, lang: str, windows: int, reserved_bytes: int
+) -> bool:
+    """Full windows of dense text, there and back, beside room for the optimiser."""
+    labeller, full = model.labeller, model.labeller.window_seconds
+    words = int(min(labeller.room(full), _TOKENS_PER_SECOND * full))
+    words = min(words, words * labeller.room(full) // labeller.measure("a " * words, lang).needed)
+    inputs = model.collate([_window(full, words, lang)] * windows).inputs
+    buffers = [buffer.clone() for buffer in model.buffers()]
+    try:
+        reserve = torch.empty(reserved_bytes, dtype=torch.uint8, device=accelerator.device)
+        for _ in range(2):  # the second pass runs beside the gradients of the first
+            with accelerator.autocast():
+                loss = model.train()(send_to_device(inputs, reserve.device))
+            loss.backward()
+    except torch.OutOfMemoryError:
+        return False
+    finally:
+        model.eval().zero_grad()
+        for buffer, before in zip(model.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+    return True
+
+
+def _window(seconds: float, words: int, lang: str) -> Window:
+    audio = np.ones(round(seconds * SAMPLE_RATE), np.float32)  # silence may be skipped
+    return Window(audio, (Segment(" ".join("a" * words), 0, seconds),), lang)
+
+
 def _activation_bytes_per_second(model: Recogniser, accelerator: Accelerator, lang: str) -> float:
     """Measured on short windows, from what autograd keeps for the backward pass."""
 
     def kept_bytes(seconds: int) -> int:
-        audio = np.ones(seconds * SAMPLE_RATE, np.float32)  # silence may be skipped
-        window = Window(audio, (Segment(" ".join("a" * 6 * seconds), 0, seconds),), lang)
+        window = _window(seconds, 6 * seconds, lang)
         sizes: dict[int, int] = {}
 
         def record(tensor: Tensor) -> Tensor:

@@ -12,9 +12,19 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from asrtune.errors import UserError
-from asrtune.files import atomically, read_record, remove, remove_partial, write_record
+from asrtune.files import (
+    DamagedRecord,
+    atomically,
+    read_record,
+    remove,
+    remove_partial,
+    set_aside,
+    write_record,
+)
+from asrtune.progress import note
 
 _WEIGHTS, _OPTIMIZER, _STATE = "weights.safetensors", "optimizer.pt", "state.json"
+_SIZES = "sizes.json"
 
 
 class Validation(NamedTuple):
@@ -51,6 +61,8 @@ class RunState:
 
 
 class Checkpoints:
+    """The one before the latest can be resumed too, in case a disk fails the latest."""
+
     def __init__(self, folder: Path, keep_best: int) -> None:
         self._folder, self._keep_best = folder, keep_best
 
@@ -58,11 +70,15 @@ class Checkpoints:
         return self._folder / f"step-{step:07d}"
 
     def latest(self) -> RunState:
-        saved = sorted(self._folder.glob("step-*"))
-        if not saved:
-            return RunState()
-        state = RunState(**read_record(saved[-1] / _STATE))
-        state.validations = [Validation(*values) for values in state.validations]
+        """That a run can go on from."""
+        return next(filter(None, map(self._resumable, reversed(self._saved()))), RunState())
+
+    def recover(self) -> RunState:
+        """The same, once any later ones are out of the way."""
+        state = self.latest()
+        if later := [path.name for path in self._saved() if path > self.path(state.step)]:
+            place = set_aside(self._folder, later)
+            note(f"A checkpoint is damaged, so the run goes back to step {state.step}. See {place}")
         return state
 
     def save(self, state: RunState, weights: dict[str, Tensor], optimizer: dict[str, Any]) -> None:
@@ -71,16 +87,44 @@ class Checkpoints:
             partial.mkdir()
             try:
                 save_file({k: v.contiguous() for k, v in weights.items()}, partial / _WEIGHTS)
-                if not state.finished:
+                if optimizer:
                     torch.save(optimizer, partial / _OPTIMIZER)
             except (SafetensorError, RuntimeError) as error:
                 raise UserError(
                     f"Cannot write to {self._folder}. Is the disk full? ({error})"
                 ) from None
+            write_record(partial / _SIZES, {f.name: f.stat().st_size for f in partial.iterdir()})
             write_record(partial / _STATE, asdict(state))
-        best = {self.path(validation.step) for validation in state.best(self._keep_best)}
-        for older in set(self._folder.glob("step-*")) - {self.path(state.step)}:
-            remove(older / _OPTIMIZER if older in best else older)
+        self._prune(state, resumable=2)
+
+    def update(self, state: RunState) -> None:
+        """With the result of validating the latest."""
+        write_record(self.path(state.step) / _STATE, asdict(state))
+
+    def tidy(self, state: RunState) -> None:
+        """Once the model is written."""
+        self._prune(state, resumable=0)
+
+    def _saved(self) -> list[Path]:
+        return sorted(self._folder.glob("step-*"))
+
+    def _prune(self, state: RunState, resumable: int) -> None:
+        saved = self._saved()
+        whole = saved[-resumable:] if resumable else []
+        best = {self.path(v.step) for v in state.best(self._keep_best)} | {saved[-1]}
+        for path in set(saved) - set(whole):
+            remove(path / _OPTIMIZER if path in best else path)
+
+    def _resumable(self, folder: Path) -> RunState | None:
+        try:
+            state = RunState(**read_record(folder / _STATE))
+            state.validations = [Validation(*values) for values in state.validations]
+            needed = [self.path(v.step) / _WEIGHTS for v in state.best(self._keep_best)]
+            needed += [folder / name for name in read_record(folder / _SIZES) if not state.finished]
+            sizes = (read_record(file.with_name(_SIZES))[file.name] for file in needed)
+            return state if [file.stat().st_size for file in needed] == list(sizes) else None
+        except (DamagedRecord, FileNotFoundError):
+            return None
 
     def optimizer(self, step: int) -> dict[str, Any]:
         return dict(torch.load(self.path(step) / _OPTIMIZER, map_location="cpu", weights_only=True))

@@ -5,6 +5,7 @@ from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
 
 _TIMED_STEPS = 3  # after the first, which also pays for warming up
+_SAMPLED_STEPS = 30  # that stand for the rest
 _DECODING_COST = 0.4  # of a window, as a share of what training on it costs
 _LONG_RUN_SECONDS = 3600
 
@@ -23,9 +24,9 @@ class Forecast:
         if len(self._timings) > _TIMED_STEPS:
             timed = list(self._timings)[1:]
             pace = sum(self._timings[n] for n in timed) / self._steps.seconds_in(timed)
-            per_epoch = self._schedule.steps_per_epoch
-            epochs_left = (self._schedule.steps - step - 1) / per_epoch
-            to_train = epochs_left * self._steps.seconds_in(range(per_epoch))
+            left = range(step + 1, self._schedule.steps)
+            sample = left[:_SAMPLED_STEPS]
+            to_train = self._steps.seconds_in(sample) * len(left) / max(len(sample), 1)
             announce(pace * to_train, pace * self._to_decode * _DECODING_COST, self._on_cpu)
 
 

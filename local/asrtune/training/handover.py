@@ -12,7 +12,7 @@ from asrtune.models.engine import Assignment
 from asrtune.models.family import Labeller
 from asrtune.models.recogniser import Recogniser
 from asrtune.models.window import Window
-from asrtune.training.examples import Example
+from asrtune.training.examples import Example, Examples
 from asrtune.training.layout import Placement, WindowPlan
 from asrtune.training.render import Renderer
 from asrtune.training.schedule import NO_AUGMENTATION, Schedule
@@ -21,7 +21,7 @@ from asrtune.training.schedule import NO_AUGMENTATION, Schedule
 class PaddedClips:
     """Each clip in a full window of its own, as other trainers have them."""
 
-    def __init__(self, examples: Sequence[Example], render: Renderer, seconds: float) -> None:
+    def __init__(self, examples: Examples, render: Renderer, seconds: float) -> None:
         self._examples, self._render, self._seconds = examples, render, seconds
 
     def __len__(self) -> int:
@@ -35,7 +35,7 @@ class PaddedClips:
 
 def assign(
     model: Recogniser,
-    examples: Sequence[Example],
+    examples: Examples,
     valid: Sequence[Utterance],
     config: TrainConfig,
     schedule: Schedule,
@@ -43,7 +43,7 @@ def assign(
     folder: Path,
 ) -> Assignment:
     full, augment = model.labeller.window_seconds, schedule.augment
-    held_out = [Example(u, 0) for u in valid if _has_a_loss(u, model.labeller)]
+    held_out = Examples.of(Example(u, 0) for u in valid if _has_a_loss(u, model.labeller))
     if not held_out:
         raise UserError(f"engine: {config.engine} needs a validation clip that fits the model.")
     clips_per_step = max(round(len(examples) / schedule.steps_per_epoch), 1)

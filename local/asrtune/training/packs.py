@@ -1,7 +1,9 @@
 """Several clips in one window: as they lie in their recording, or put together with pauses."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from asrtune.config import WindowConfig
 from asrtune.models.family import Labeller
 from asrtune.models.window import ABRIDGED_SILENCE_SECONDS
-from asrtune.training.examples import Example
+from asrtune.training.examples import Shapes
 from asrtune.training.layout import Fill, Placement, WindowPlan
 
 _PAUSE_SECONDS = (0.1, 0.35, 3.0)  # the least, the mean of what is added to it, and the most
@@ -21,7 +23,7 @@ _LEAD_IN_SHARE, _CUT_OFF_SHARE = 0.6, 0.8
 
 @dataclass
 class Pack:
-    lang: str
+    lang: int
     limit_seconds: float
     recorded: bool
     clips: list[Placement] = field(default_factory=list)
@@ -30,7 +32,7 @@ class Pack:
 
 @dataclass(frozen=True)
 class Packer:
-    examples: Sequence[Example]
+    shapes: Shapes
     labeller: Labeller
     config: WindowConfig
     rng: np.random.Generator
@@ -47,11 +49,11 @@ class Packer:
     def as_recorded(self, numbers: Iterable[int]) -> list[Pack]:
         packs: list[Pack] = []
         for n in numbers:
-            clip = Placement(n, 1.0, self.examples[n].utterance.seconds)
-            gap = self.examples[n - 1].context.gap
+            clip = Placement(n, 1.0, self.shapes.seconds[n])
+            gap = self.shapes.gap[n - 1]
             follows = packs and packs[-1].clips[-1].example == n - 1
-            if gap is None or not follows or not self._add(packs[-1], clip, gap):
-                packs.append(self._open(clip, max(gap or 0, 0), recorded=True))
+            if math.isnan(gap) or not follows or not self._add(packs[-1], clip, gap):
+                packs.append(self._open(clip, gap if gap > 0 else 0, recorded=True))
         return packs
 
     def close(self, pack: Pack, others: Sequence[Placement]) -> WindowPlan:
@@ -65,13 +67,13 @@ class Packer:
         has_room = window.seconds == full and pack.tokens < self._room
         if window.timestamps and has_room and self.labeller.hears_cut_off:
             extra = self._next(pack, others)
-            if extra and extra.start < full < extra.end and self.examples[extra.example].sure[0]:
+            if extra and extra.start < full < extra.end and self.shapes.sure_start[extra.example]:
                 window.cut_off = extra
         if pack.recorded:
             window.recorded, window.fills = True, list(self._real_pauses(window))
         return window
 
-    @property
+    @cached_property
     def _room(self) -> int:
         return self.labeller.room(self.labeller.window_seconds)
 
@@ -81,28 +83,32 @@ class Packer:
 
     def _open(self, clip: Placement, lead_in: float, recorded: bool) -> Pack:
         """Some packs are left part-filled, as one short clip in a stock runtime is."""
-        full, (utterance, tokens, *_) = self.labeller.window_seconds, self.examples[clip.example]
+        full, n = self.labeller.window_seconds, clip.example
         fill = self.rng.random() if self.rng.random() < self.config.part_filled_share else 1
         leads_in = self.rng.random() < _LEAD_IN_SHARE and lead_in + clip.seconds <= full
         first = clip._replace(start=lead_in if leads_in else 0.0)
-        return Pack(utterance.lang, fill * full, recorded, [first], tokens + _TIME_TOKENS)
+        tokens = self.shapes.tokens[n] + _TIME_TOKENS
+        return Pack(self.shapes.lang[n], fill * full, recorded, [first], tokens)
 
     def _add(self, pack: Pack, clip: Placement, pause: float) -> bool:
         """If it fits."""
-        utterance, tokens, *_ = self.examples[clip.example]
-        start, last = pack.clips[-1].end + pause, pack.clips[-1]
-        fits = last.start < start and last.end < start + clip.seconds <= pack.limit_seconds
-        if fits := fits and pack.lang == utterance.lang and pack.tokens + tokens <= self._room:
-            pack.clips.append(clip._replace(start=start))
-            pack.tokens += tokens + _TIME_TOKENS
-        return fits
+        (n, speed, seconds, _), last = clip, pack.clips[-1]
+        start = (reached := last.end) + pause
+        if not (reached < start + seconds <= pack.limit_seconds and last.start < start):
+            return False
+        tokens = pack.tokens + self.shapes.tokens[n]
+        if tokens > self._room or pack.lang != self.shapes.lang[n]:
+            return False
+        pack.clips.append(Placement(n, speed, seconds, start))
+        pack.tokens = tokens + _TIME_TOKENS
+        return True
 
     def _next(self, pack: Pack, others: Sequence[Placement]) -> Placement | None:
         last = pack.clips[-1]
         if pack.recorded:
-            if (gap := self.examples[last.example].context.gap) is None:
+            if math.isnan(gap := self.shapes.gap[last.example]):
                 return None
-            seconds = self.examples[last.example + 1].utterance.seconds
+            seconds = self.shapes.seconds[last.example + 1]
             return Placement(last.example + 1, 1.0, seconds, last.end + gap)
         if self.rng.random() >= _CUT_OFF_SHARE:
             return None
@@ -113,8 +119,8 @@ class Packer:
         if first.start:
             yield Fill(first.example - 1, 0.0, first.start)
         for clip, following in pairwise(window.clips):
-            if self.examples[clip.example].context.pause:
+            if self.shapes.pause[clip.example]:
                 yield Fill(clip.example, clip.end, following.start - clip.end)
-        if pause := self.examples[last.example].context.pause:
+        if pause := self.shapes.pause[last.example]:
             room = window.seconds - window.abridged * ABRIDGED_SILENCE_SECONDS - last.end
-            yield Fill(last.example, last.end, min(pause.seconds, room))
+            yield Fill(last.example, last.end, min(pause, room))

@@ -9,9 +9,11 @@ A few windows have no speech, so that it learns to say nothing.
 A model with no fixed window simply hears each clip at its own length.
 """
 
+import gc
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,11 +21,12 @@ from asrtune.config import TrainConfig
 from asrtune.corpus.pauses import EDGE_SECONDS
 from asrtune.models.family import Labeller
 from asrtune.models.window import Fit
-from asrtune.training.examples import Example, are_linked, draw_epoch
+from asrtune.training.examples import Examples, Numbers
 from asrtune.training.layout import Fill, Placement, WindowPlan
 from asrtune.training.packs import Packer
 from asrtune.training.schedule import Schedule
 
+_PART_CLIPS = 20_000
 _BUCKETS_PER_STEP = 3  # few lengths run fast, but a step of single words alone is a noisy one
 _NON_SPEECH_SECONDS = (0.3, 8)  # for most; a few fill the window
 _FULL_NON_SPEECH_SHARE = 0.05
@@ -31,84 +34,115 @@ _FULL_NON_SPEECH_SHARE = 0.05
 Step = list[WindowPlan]
 
 
-@dataclass(frozen=True)
 class Planner:
-    examples: Sequence[Example]
-    labeller: Labeller
-    config: TrainConfig
-    schedule: Schedule
+    """An epoch is planned a part at a time, so that its size costs little memory."""
 
-    def epoch(self, number: int) -> list[Step]:
-        """In `steps_per_epoch` steps. Depends on the seed and `number` alone."""
-        rng = np.random.default_rng([self.config.seed, number])
-        drawn, full = draw_epoch(self.examples, rng), self.labeller.window_seconds
-        if not self.labeller.fixed_window:
-            windows = [WindowPlan(clip.seconds, [clip]) for clip in self._shuffled(drawn, rng)]
-            return self._deal(self._length_buckets(windows, rng), rng)
-        if self.config.windows.mode == "padded":
-            return self._deal([[WindowPlan(full, [c])] for c in self._shuffled(drawn, rng)], rng)
+    def __init__(
+        self, examples: Examples, labeller: Labeller, config: TrainConfig, schedule: Schedule
+    ) -> None:
+        self.examples, self.labeller = examples, labeller
+        self.config, self.schedule = config, schedule
+        self._draw = lru_cache(maxsize=1)(self._draw_epoch)
+        self._part = lru_cache(maxsize=1)(self._plan_part)
 
-        packs, alone = self._divide(drawn, rng)
-        short = [WindowPlan.of([clip], self._lone_fit(rng), self.labeller) for clip in alone]
-        others = [[window] for window in [*packs, *self._non_speech(drawn, rng)]]
-        return self._deal(self._length_buckets(short, rng) + others, rng)
+    def step(self, epoch: int, position: int) -> Step:
+        """Depends on the seed and these two alone."""
+        per_epoch = self.schedule.steps_per_epoch
+        parts = min(math.ceil(len(self._draw(epoch)[0]) / _PART_CLIPS), per_epoch)
+        part = ((position + 1) * parts - 1) // per_epoch
+        first, stop = (n * per_epoch // parts for n in (part, part + 1))
+        return self._part(epoch, first, stop)[position - first]
 
-    def _divide(
-        self, drawn: list[int], rng: np.random.Generator
-    ) -> tuple[list[WindowPlan], list[Placement]]:
+    def _draw_epoch(self, epoch: int) -> tuple[Numbers, np.random.Generator]:
+        rng = np.random.default_rng([self.config.seed, epoch])
+        return self.examples.draw_epoch(rng), rng
+
+    def _plan_part(self, epoch: int, first: int, stop: int) -> list[Step]:
+        drawn, rng = self._draw(epoch)
+        rng = np.random.default_rng([self.config.seed, epoch, first]) if first else deepcopy(rng)
+        a, b = (len(drawn) * n // self.schedule.steps_per_epoch for n in (first, stop))
+        gc.disable()  # plans hold no cycles, and looking for some would take 40% of the time
+        try:
+            return _Part(self, drawn[a:b].tolist(), stop - first, rng).steps()
+        finally:
+            gc.enable()
+
+
+class _Part:
+    def __init__(
+        self, planner: Planner, drawn: list[int], steps: int, rng: np.random.Generator
+    ) -> None:
+        self._shapes, self._linked = planner.examples.shapes, planner.examples.linked
+        self._labeller, self._config = planner.labeller, planner.config.windows
+        self._speeds = planner.schedule.augment.speeds
+        self._drawn, self._steps, self._rng = drawn, steps, rng
+
+    def steps(self) -> list[Step]:
+        drawn, full = self._drawn, self._labeller.window_seconds
+        if not self._labeller.fixed_window:
+            windows = [WindowPlan(clip.seconds, [clip]) for clip in self._shuffled(drawn)]
+            return self._deal(self._length_buckets(windows))
+        if self._config.mode == "padded":
+            return self._deal([[WindowPlan(full, [c])] for c in self._shuffled(drawn)])
+
+        packs, alone = self._divide()
+        short = [WindowPlan.of([clip], self._lone_fit(), self._labeller) for clip in alone]
+        others = [[window] for window in [*packs, *self._non_speech()]]
+        return self._deal(self._length_buckets(short) + others)
+
+    def _divide(self) -> tuple[list[WindowPlan], list[Placement]]:
         """The packs, and the clips that get a window of their own."""
-        config, linked = self.config.windows, are_linked(self.examples)
-        packer = Packer(self.examples, self.labeller, config, rng)
-        loose = self._shuffled([n for n in drawn if not linked[n]], rng)
+        config, drawn, linked = self._config, np.array(self._drawn), self._linked[self._drawn]
+        packer = Packer(self._shapes, self._labeller, config, self._rng)
+        loose = self._shuffled(drawn[~linked].tolist())
         count = round(len(loose) * config.packed_share)
         packs, unpacked = packer.put_together(loose[:count]), list[int]()
-        for pack in packer.as_recorded(n for n in drawn if linked[n]):
-            if rng.random() < config.recorded_packed_share:
+        for pack in packer.as_recorded(drawn[linked].tolist()):
+            if self._rng.random() < config.recorded_packed_share:
                 packs.append(pack)
             else:
                 unpacked += (clip.example for clip in pack.clips)
-        alone = loose[count:] + self._shuffled(unpacked, rng)
-        while len(packs) + len(alone) < self.schedule.steps_per_epoch:
+        alone = loose[count:] + self._shuffled(unpacked)
+        while len(packs) + len(alone) < self._steps:
             fullest = max(packs, key=lambda pack: len(pack.clips))
             alone.append(fullest.clips.pop()._replace(start=0.0))
         return [packer.close(pack, loose) for pack in packs], alone
 
-    def _lone_fit(self, rng: np.random.Generator) -> Fit:
-        return "abridged" if rng.random() < self.config.windows.abridged_share else "short"
+    def _lone_fit(self) -> Fit:
+        return "abridged" if self._rng.random() < self._config.abridged_share else "short"
 
-    def _shuffled(self, numbers: list[int], rng: np.random.Generator) -> list[Placement]:
-        speeds = rng.choice(self.schedule.augment.speeds, len(numbers)).tolist()
+    def _shuffled(self, numbers: list[int]) -> list[Placement]:
+        speeds = self._rng.choice(self._speeds, len(numbers)).tolist()
         clips = []
-        for n, wanted in zip(rng.permutation(numbers).tolist(), speeds, strict=True):
-            utterance, tokens, *_ = self.examples[n]
-            speed = 1.0 if self.labeller.obstacle(utterance.seconds / wanted, tokens) else wanted
-            clips.append(Placement(n, speed, utterance.seconds / speed))
+        for n, wanted in zip(self._rng.permutation(numbers).tolist(), speeds, strict=True):
+            seconds, tokens = self._shapes.seconds[n], self._shapes.tokens[n]
+            speed = 1.0 if self._labeller.obstacle(seconds / wanted, tokens) else wanted
+            clips.append(Placement(n, speed, seconds / speed))
         return clips
 
-    def _non_speech(self, drawn: list[int], rng: np.random.Generator) -> Iterator[WindowPlan]:
+    def _non_speech(self) -> Iterator[WindowPlan]:
         """Up to a quarter are the corpus's own pauses, the longer the likelier."""
-        config, full = self.config.windows, self.labeller.window_seconds
+        config, drawn, full = self._config, self._drawn, self._labeller.window_seconds
         count = math.ceil(config.non_speech_share * len(drawn))
-        pauses = ((n, self.examples[n].context.pause) for n in drawn)
-        inner = [Fill(n, 0, p.seconds - 2 * EDGE_SECONDS, EDGE_SECONDS) for n, p in pauses if p]
+        pauses = ((n, self._shapes.pause[n]) for n in drawn)
+        inner = [Fill(n, 0, p - 2 * EDGE_SECONDS, EDGE_SECONDS) for n, p in pauses if p]
         inner = [fill for fill in inner if fill.seconds >= _NON_SPEECH_SECONDS[0]]
-        real = sorted(inner, key=lambda fill: rng.exponential() / fill.seconds**2)[: count // 4]
+        inner.sort(key=lambda fill: self._rng.exponential() / fill.seconds**2)
+        real = inner[: count // 4]
         least, most = _NON_SPEECH_SECONDS
-        lengths = least * (most / least) ** rng.random(count - len(real))
-        lengths[rng.random(len(lengths)) < _FULL_NON_SPEECH_SHARE] = full
-        owners = rng.choice(drawn, len(lengths)).tolist()
+        lengths = least * (most / least) ** self._rng.random(count - len(real))
+        lengths[self._rng.random(len(lengths)) < _FULL_NON_SPEECH_SHARE] = full
+        owners = self._rng.choice(drawn, len(lengths)).tolist()
         made_up = [Fill(n, 0, seconds) for n, seconds in zip(owners, lengths.tolist(), strict=True)]
         for number, fill in enumerate(real + made_up):
-            window = WindowPlan.of([], self._lone_fit(rng), self.labeller, fill)
+            window = WindowPlan.of([], self._lone_fit(), self._labeller, fill)
             window.recorded = number < len(real)
-            window.timestamps = rng.random() < config.timestamp_share
+            window.timestamps = self._rng.random() < config.timestamp_share
             yield window
 
-    def _length_buckets(
-        self, windows: list[WindowPlan], rng: np.random.Generator
-    ) -> list[list[WindowPlan]]:
+    def _length_buckets(self, windows: list[WindowPlan]) -> list[list[WindowPlan]]:
         """Buckets of like windows and about equal work, none of them empty, in random order."""
-        count = min(_BUCKETS_PER_STEP * self.schedule.steps_per_epoch, len(windows))
+        count = min(_BUCKETS_PER_STEP * self._steps, len(windows))
         if not count:
             return []
         windows = sorted(windows, key=lambda window: (window.seconds, window.abridged))
@@ -117,9 +151,9 @@ class Planner:
         even = np.searchsorted(work, work[-1] * rank / count, side="right")
         starts = np.minimum(np.maximum.accumulate(even - rank), len(windows) - count) + rank
         buckets = [windows[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
-        rng.shuffle(buckets)
+        self._rng.shuffle(buckets)
         return buckets
 
-    def _deal(self, hands: list[list[WindowPlan]], rng: np.random.Generator) -> list[Step]:
-        count = self.schedule.steps_per_epoch
-        return [[w for hand in hands[n::count] for w in hand] for n in rng.permutation(count)]
+    def _deal(self, hands: list[list[WindowPlan]]) -> list[Step]:
+        count = self._steps
+        return [[w for hand in hands[n::count] for w in hand] for n in self._rng.permutation(count)]

@@ -1,6 +1,6 @@
 """From planned windows to audio and batches, with every kind of augmentation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import soxr
@@ -9,19 +9,19 @@ from torch.utils.data import Dataset
 from asrtune.config import AugmentConfig, WindowConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.noises import made_up_noise
+from asrtune.dealing import deal
 from asrtune.decoding.batching import batches
 from asrtune.models.recogniser import Batch, Recogniser
 from asrtune.models.window import Masks, Segment, Window
+from asrtune.training import team
 from asrtune.training.effects import Effects
-from asrtune.training.examples import Example
+from asrtune.training.examples import Examples
 from asrtune.training.layout import Fill, Placement, WindowPlan
 from asrtune.training.plan import Planner
 
 
 class Renderer:
-    def __init__(
-        self, examples: Sequence[Example], augment: AugmentConfig, labels: WindowConfig
-    ) -> None:
+    def __init__(self, examples: Examples, augment: AugmentConfig, labels: WindowConfig) -> None:
         self._examples, self._augment, self._labels = examples, augment, labels
         self._effects = Effects(augment)
 
@@ -76,31 +76,31 @@ class Renderer:
 
 
 class Steps(Dataset[list[Batch]]):
-    """Item n holds the micro-batches of step n, the same in any worker and after any resume."""
+    """Item n holds this rank's micro-batches of step n, in any worker and after any resume."""
 
     def __init__(self, planner: Planner, model: Recogniser, micro_batch_seconds: float) -> None:
         self._planner, self._collate, self._budget = planner, model.collate, micro_batch_seconds
-        self._epoch, self._plan = 0, planner.epoch(0)
         self._render = Renderer(planner.examples, planner.schedule.augment, planner.config.windows)
+        self._rank, self._ranks = team.rank(), team.size()
 
     def __getitem__(self, step: int) -> list[Batch]:
-        planner = self._planner
-        epoch, position = divmod(step, planner.schedule.steps_per_epoch)
-        if epoch != self._epoch:
-            self._epoch, self._plan = epoch, planner.epoch(epoch)
+        epoch, position = divmod(step, self._planner.schedule.steps_per_epoch)
+        plans = self._planner.step(epoch, position)
+        lengths = [plan.seconds for plan in plans]
 
-        plans = self._plan[position]
+        def batch(numbers: list[int]) -> Batch:
+            seeds = ([self._planner.config.seed, epoch, 1 + position, n] for n in numbers)
+            rngs = zip(numbers, map(np.random.default_rng, seeds), strict=True)
+            return self._collate([self._render(plans[n], rng) for n, rng in rngs])
 
-        def rendered(n: int) -> Window:
-            seed = [planner.config.seed, epoch, 1 + position, n]
-            return self._render(plans[n], np.random.default_rng(seed))
-
-        cuts = batches(range(len(plans)), lambda n: plans[n].seconds, self._budget)
-        return [self._collate(list(map(rendered, cut))) for cut in cuts]
+        if mine := deal(lengths, self._ranks)[self._rank]:
+            return list(map(batch, batches(mine, lengths.__getitem__, self._budget)))
+        return [batch([lengths.index(min(lengths))])._replace(targets=0)]
 
     def seconds_in(self, steps: Iterable[int]) -> float:
-        """The length of the windows in some steps of an epoch, silence included."""
-        return sum(plan.seconds for n in steps for plan in self._plan[n % len(self._plan)])
+        """The length of all ranks' windows in some steps, silence included."""
+        places = (divmod(step, self._planner.schedule.steps_per_epoch) for step in steps)
+        return sum(plan.seconds for place in places for plan in self._planner.step(*place))
 
 
 def draw_masks(plan: WindowPlan, config: AugmentConfig, rng: np.random.Generator) -> Masks:

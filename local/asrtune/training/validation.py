@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
+from asrtune.decoding.batching import share_of
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import digest
 from asrtune.models.family import Labeller
+from asrtune.models.transcript import Transcript
 from asrtune.models.window import Fit
+from asrtune.progress import Meter
 from asrtune.scoring.counts import Metric, Score, score
+from asrtune.training import team
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.weights import set_weights
 
@@ -34,9 +38,15 @@ class Validator:
     utterances: Sequence[Utterance]
 
     def run(self, fit: Fit) -> Score:
-        return self.judge(self.transcriber.texts(self.utterances, fit, "validating"))
+        return self.judge(self.transcribe(fit, "validating"))
 
-    def judge(self, texts: Mapping[str, str]) -> Score:
+    def transcribe(self, fit: Fit, label: str) -> dict[str, Transcript]:
+        """Each rank decodes a share, and gets all."""
+        mine = share_of(self.utterances, team.rank(), team.size())
+        return team.merged(self.transcriber(mine, fit, Meter(label, len(mine))))
+
+    def judge(self, transcripts: Mapping[str, Transcript]) -> Score:
+        texts = {key: transcript.text for key, transcript in transcripts.items()}
         references = {u.id: u.text for u in self.utterances}
         return score(references, texts, {u.id: u.lang for u in self.utterances})
 

@@ -1,0 +1,87 @@
+"""One optimiser step, the same however it is cut into micro-batches and shared among ranks."""
+
+import math
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import send_to_device
+
+from asrtune.config import TrainConfig
+from asrtune.models.recogniser import Batch, Recogniser
+from asrtune.training import team
+
+
+class Updater:
+    def __init__(self, model: Recogniser, accelerator: Accelerator, config: TrainConfig) -> None:
+        self._accelerator, self._max_grad_norm = accelerator, config.max_grad_norm
+        self.peak_lr = model.peak_lr(config)
+        self._parameters = [p for p in model.parameters() if p.requires_grad]
+        fresh = set(model.fresh_parameters())
+        old = [p for p in self._parameters if p not in fresh]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in old if p.ndim > 1]},
+            {"params": [p for p in old if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        if new := [p for p in self._parameters if p in fresh]:
+            groups.append(
+                {"params": new, "weight_decay": 0.0, "scale": config.head_lr / self.peak_lr}
+            )
+        self._sharded, make = config.shard_optimizer and team.size() > 1, torch.optim.AdamW
+        if self._sharded:
+            from torch.distributed.optim import ZeroRedundancyOptimizer
+
+            make = partial(ZeroRedundancyOptimizer, optimizer_class=make)  # type: ignore[assignment]
+        optimizer = make(
+            groups,
+            lr=self.peak_lr,
+            betas=config.betas,
+            eps=config.epsilon,
+            weight_decay=config.weight_decay,
+            fused=True,
+        )
+        self._model, self._optimizer = accelerator.prepare(
+            model, optimizer, device_placement=[True, False]
+        )
+
+    def step(self, micro_batches: list[Batch], lr: float) -> tuple[float, float]:
+        """Return the loss per target and the gradient's norm. A non-finite step changes nothing.
+
+        A batch with no targets counts for nothing. It keeps a rank with no work in step.
+        """
+        accelerator = self._accelerator
+        (targets,) = team.totals(sum(batch.targets for batch in micro_batches))
+        loss = torch.zeros((), device=accelerator.device)
+        self._model.train()
+        for batch in micro_batches:
+            inputs = send_to_device(batch.inputs, accelerator.device, non_blocking=True)
+            is_last = batch is micro_batches[-1]
+            with nullcontext() if is_last else accelerator.no_sync(self._model):
+                share = self._model(inputs) * bool(batch.targets) / targets
+                accelerator.backward(share * team.size())  # DDP takes the mean
+            loss += share.detach()
+        norm = accelerator.clip_grad_norm_(self._parameters, self._max_grad_norm)
+        mean_loss, grad_norm = torch.stack([team.total(loss), norm]).tolist()
+        # In fp16 the scaler skips a bad step itself, and must see it to lower its scale.
+        if math.isfinite(grad_norm) or accelerator.scaler:
+            for group in self._optimizer.param_groups:
+                group["lr"] = lr * group.get("scale", 1)
+            self._optimizer.step()
+        self._optimizer.zero_grad()
+        return mean_loss, grad_norm
+
+    def state_dict(self) -> dict[str, Any]:
+        """Whole on the first rank, in one form for any number of ranks, sharded or not."""
+        if self._sharded:
+            self._optimizer.optimizer.consolidate_state_dict()
+        if team.rank():
+            return {}
+        scaler = self._accelerator.scaler
+        return {"optimizer": self._optimizer.state_dict(), "scaler": scaler and scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        if self._accelerator.scaler and state["scaler"]:
+            self._accelerator.scaler.load_state_dict(state["scaler"])
