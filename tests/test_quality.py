@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import forms
 from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.corpus.numbers import numbers_among, parse_column
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.errors import UserError
 from asrtune.quality import hearing
@@ -121,6 +122,35 @@ def test_scoring_resumes_and_takes_several_families(
         assert row["cer"] == min(row["cer_1"], row["cer_2"]) and row["language"]
 
 
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,200", "0,5", "(2)", "3-"], [1.2, 0.5, -2, -3]),
+        (["1,200", "2.5", "1 000", "50%"], [1200, 2.5, 1000, 0.5]),
+        (["1.200", "1.000.000", "TRUE"], [1200, 1e6, 1]),
+        (["1.200", "3.456"], [1.2, 3.456]),
+        (["1.200,5", "1e-3"], [1200.5, 0.001]),
+        *[(cells, None) for cells in (["1,200", "2"], ["1.200", "2"], ["0.5", "0,5"], ["1.2.3"])],
+    ],
+)
+def test_a_column_tells_what_its_marks_mean(cells, values):
+    kept = [numbers_among([("n", cell)]).removeprefix("n=") for cell in cells]
+    if values is None:
+        with pytest.raises(UserError, match="the column n"):
+            parse_column("n", kept)
+    else:
+        assert list(parse_column("n", kept).values()) == values
+
+
+@given(st.lists(st.floats(-1e6, 1e6).map(lambda x: round(x, 2)), min_size=1), st.booleans())
+def test_numbers_come_back_with_either_decimal_mark(values, comma):
+    cells = [
+        f"{value:,.2f}".translate(str.maketrans(".,", ",." if comma else ".,")) for value in values
+    ]
+    found = parse_column("n", [numbers_among([("n", cell)])[2:] for cell in cells])
+    assert [found[cell] for cell in cells] == values
+
+
 def _csv(folder, rows):
     cells = [
         [str(cell).replace("0.", "0,") if n > 2 else cell for n, cell in enumerate(row.values())]
@@ -151,5 +181,8 @@ def test_a_corpus_s_own_numbers_filter_it(tmp_path, write):
     run_stages(chosen, "stats")
     expected = {SENTENCES[1]: "pred_score below 0.5: 0.1", SENTENCES[3]: "OK below 1: 0"}
     assert read_values(chosen.folder / "stats/filtered") == expected
+    assert (
+        "1 clips have no number for pred_score" in (chosen.folder / "stats/account.txt").read_text()
+    )
     with pytest.raises(UserError, match=r"quality\.models"):
         run_stages(experiment(tmp_path, "filter.min.bleu=0.2"), "stats")

@@ -55,7 +55,8 @@ def _pings(samples: int, rng: Generator) -> Signal:
     for _ in range(rng.integers(1, 6)):
         pitch = lowest * rng.uniform(1, 2.5, number[-1] + 1)[number] * glide
         audio += rng.random() * np.sin(2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE)
-    return audio * np.exp(-since / decay) * rng.uniform(0.2, 1, number[-1] + 1)[number]
+    loudness: Signal = rng.uniform(0.2, 1, number[-1] + 1)[number]
+    return audio * np.exp(-since / decay) * loudness
 
 
 def _events(samples: int, rng: Generator) -> tuple[NDArray[np.int64], Signal]:

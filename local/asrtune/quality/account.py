@@ -17,7 +17,7 @@ _WIDTH = 70
 def describe_scores(columns: Columns, table: Path, edge_cer: float) -> Iterator[str]:
     hours = columns["seconds"] / 3600
     rows = [[f"hours kept, of {hours.sum():.2f}", *map(str, _THRESHOLDS)]]
-    for name in filter(columns.known.__contains__, SCORES):
+    for name in filter(columns.measured.__contains__, SCORES):
         side, sign = ("max", 1) if name in ERRORS else ("min", -1)
         kept = (hours[~(sign * columns[name] > sign * limit)].sum() for limit in _THRESHOLDS)
         rows.append([f"filter.{side}.{name}", *(f"{value:.2f}" for value in kept)])

@@ -37,6 +37,8 @@ def account(stats: Mapping[str, Any], scores: Iterable[str], folder: Path) -> It
 def _phase(phase: Mapping[str, Any], stats: Mapping[str, Any], folder: Path) -> Iterator[str]:
     where = f" in the phase {phase['name']}" if phase["name"] else ""
     size = f"{phase['clips']} clips, {spell_duration(phase['seconds'])}"
+    for name, count in phase["unjudged"].items():
+        yield f"{count} clips have no number for {name}, and pass that bound{where}."
     if phase["filtered"]:
         causes = ", ".join(f"{count} for {why}" for why, count in phase["filtered"].items())
         yield f"Filtered out{where}: {causes}, listed in {folder / phase['listing']}"

@@ -141,6 +141,7 @@ def _about(phase: Phase, curriculum: Curriculum, folder: Path) -> dict[str, Any]
         "seconds": sum(curriculum.clips[n].seconds for n in phase.weights),
         "epoch_seconds": phase.size.seconds,
         "filtered": count_kinds(phase.filtered.values()),
+        "unjudged": curriculum.columns.unknown(phase.config.filter),
         "listing": listing,
         "steps": phase.schedule.steps,
         "epochs": round(phase.schedule.steps / phase.schedule.steps_per_epoch, 3),

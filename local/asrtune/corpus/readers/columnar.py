@@ -7,8 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from asrtune.corpus.arrow import ArrowFile
+from asrtune.corpus.numbers import numbers_among
 from asrtune.corpus.readers import columns
-from asrtune.corpus.readers.fields import make_row, numbers_among
+from asrtune.corpus.readers.fields import make_row
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import stem

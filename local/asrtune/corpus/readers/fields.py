@@ -4,14 +4,14 @@ import math
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import stem
 from asrtune.corpus.rows import MAX_RECORDING_HOURS, BadRow, Clip, Recording, Row
-from asrtune.corpus.text import clean, column_key
+from asrtune.corpus.text import clean
 from asrtune.language import named
 
 Fields = Mapping[str, str]  # by role: see columns.py
@@ -22,7 +22,6 @@ _SPLIT_WORDS = {
     "test": "test", "testing": "test", "eval": "test", "evaluation": "test",
 }  # fmt: skip
 _FILLER = re.compile(r"\d+|of|set|data|manifest|list|filelist|cuts|supervisions|metadata")
-_NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?(%?)")
 _CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):(\d{1,2}(?:\.\d*)?)")
 
 
@@ -45,22 +44,6 @@ def make_row(
         text_prev=clean(fields.get("text_prev", "")),
         numbers=fields.get("numbers", ""),
     )
-
-
-def numbers_among(cells: Iterable[tuple[str, str]]) -> str:
-    """For filters, from the cells that have no role. Each comes with the name of its column."""
-    found = ((column_key(name), _number(cell)) for name, cell in cells if 0 < len(cell) < 32)
-    return sys.intern(" ".join(f"{key}={value}" for key, value in found if key and value))
-
-
-@lru_cache(maxsize=4096)
-def _number(cell: str) -> str:
-    """`0.5`, `0,5`, `50%` and `true` are numbers. Anything else gives nothing."""
-    text = unicodedata.normalize("NFKC", cell).strip().lower().replace(",", ".")
-    text = {"true": "1", "false": "0"}.get(text, text).replace("\u2212", "-")
-    if not (match := _NUMBER.fullmatch(text)):
-        return ""
-    return f"{float(match[1]) / (100 if match[2] else 1):.12g}"
 
 
 @lru_cache(maxsize=1024)

@@ -7,8 +7,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from asrtune.corpus.numbers import numbers_among
 from asrtune.corpus.readers import columns
-from asrtune.corpus.readers.fields import Fields, make_row, numbers_among
+from asrtune.corpus.readers.fields import Fields, make_row
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.rows import BadRow, Corpus

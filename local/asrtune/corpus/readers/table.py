@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
 
-from asrtune.corpus.readers.fields import make_row, numbers_among
+from asrtune.corpus.numbers import numbers_among
+from asrtune.corpus.readers.fields import make_row
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Layout, Record
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.rows import BadRow, Corpus
