@@ -27,6 +27,7 @@ open_experiment() {
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
   run=$(python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag")
+  export ASRTUNE_BACKEND=$cmd_backend
   write_job_script
   nodes_option=
   ((num_nodes == 1)) || nodes_option="--num_nodes $num_nodes"

@@ -154,6 +154,12 @@ def test_a_killed_run_frees_its_lock_and_the_same_command_resumes(tmp_path, corp
     assert summary["steps"] == 12 and summary["resumed_from_step"] >= 2
 
 
+def test_more_ranks_than_gpus_are_refused(tmp_path, corpus, mini):
+    options = ["--data", corpus, "--lang", "it", "--model", mini, "--ngpu", 64]
+    result = run_sh(tmp_path, *options)
+    assert "--ngpu is 64, but torch finds" in result.stderr and "Traceback" not in result.stderr
+
+
 def test_help_needs_no_set_up_and_names_every_option_of_an_experiment(clone):
     result = run_sh(clone, "--help", root=clone, VIRTUAL_ENV="", CONDA_PREFIX="")
     assert all(f"  --{name} " in result.stdout for name in Options.model_fields.keys() - {"cwd"})

@@ -63,10 +63,15 @@ def _start_nodes(experiment: Experiment, command: list[str]) -> list["subprocess
 
 
 def _node(experiment: Experiment, folder: Path) -> None:
+    import torch
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+    if (present := torch.cuda.device_count()) < experiment.ngpu:
+        raise UserError(
+            f"--ngpu is {experiment.ngpu}, but torch finds {present} GPUs on this node."
+        )
     os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     options = {
         "nnodes": experiment.options.num_nodes,

@@ -1,5 +1,6 @@
 """The jobs that decode: how many there are, and what each loads."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,8 +18,11 @@ _JOB_BYTES, _JOB_BYTES_PER_WEIGHT_BYTE = 1.5e9, 2
 
 
 def job_count(experiment: Experiment, model: Path, clips: int) -> int:
-    """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows."""
-    if experiment.options.nj:
+    """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows.
+
+    On a queue, this machine tells nothing, and --nj decides.
+    """
+    if experiment.options.nj and os.environ.get("ASRTUNE_BACKEND", "local") != "local":
         return min(experiment.nj, clips)
     if experiment.ngpu:
         most = experiment.ranks
