@@ -47,7 +47,7 @@ def _decimal_mark(name: str, cells: Collection[str]) -> str:
     marked = {cell: marks[-1] for cell in cells if (marks := re.findall("[.,]", cell))}
     decimals = {mark for cell, mark in marked.items() if not _GROUPED[mark].fullmatch(cell)}
     if len(decimals) == 1:
-        return decimals.pop()
+        return str(decimals.pop())
     if not decimals and (not marked or any(cell.count(m) > 1 for cell, m in marked.items())):
         return ""
     if not decimals and len(marked) == len(cells) and set(marked.values()) == {"."}:
