@@ -81,7 +81,7 @@ def memorised_owsm(tmp_path_factory, small_owsm, owsm_clips):
     table = owsm_adapt.write_copies(folder / "plain", owsm_clips, owsm_adapt.AS_RECORDED)
     settings = [
         *owsm_adapt.MEMORISING,
-        "epochs=70",
+        "epochs=90",
         "windows={packed_share: 0.1, abridged_share: 0.9}",
     ]
     options = {"data": table, "lang": "it", "model": small_owsm("v3.1"), "method": "full"}

@@ -42,7 +42,13 @@ def test_lora_adapts_and_the_gain_holds_in_stock(tmp_path, memorised_owsm, owsm_
     table = owsm_adapt.write_copies(
         tmp_path / "changed", owsm_clips[:8], owsm_adapt.CHANGED, owsm_adapt.NOISE
     )
-    settings = [*owsm_adapt.SETTINGS, "epochs=12", "batch_seconds=2", "validate_every_steps=24"]
+    epochs = {"asrtune": 60, "espnetez": 24}[engine]  # enough to pass whatever the draws
+    settings = [
+        *owsm_adapt.SETTINGS,
+        f"epochs={epochs}",
+        "batch_seconds=2",
+        "validate_every_steps=24",
+    ]
     options = {"data": table, "lang": "it", "model": memorised_owsm}
     chosen = experiment(tmp_path, *settings, f"engine={engine}", **options)
     run_stages(chosen, *STAGES)

@@ -107,7 +107,7 @@ def test_no_row_is_lost_to_a_stray_quote(read, written):
 
 def test_values_stay_as_typed(read):
     content = "id;audio;text;start;end\n007;clips/a.wav;1,5;0,5;2\n8;clips/a.wav;NA;1:02.5;-1\n"
-    assert [(row.name, row.text, *row.clip[1:]) for row in read(content).rows] == [
+    assert [(row.name, row.text, *row.clip[1:3]) for row in read(content).rows] == [
         ("007", "1,5", 0.5, 2),
         ("8", "NA", 62.5, None),
     ]
@@ -121,7 +121,7 @@ def test_optional_columns(read):
     header = "File,Text,Speaker ID,Language,start_ms,end_ms,CTC text,text.prev,Split\n"
     (row,) = read(header + "clips/a.wav,Hej!,s 1,Swedish,250,1500,hej,Ja.,Dev\n").rows
     assert row[4:10] == ("Hej!", "s 1", "sv", "valid", "hej", "Ja.")
-    assert row.clip[1:] == (0.25, 1.5)
+    assert row.clip[1:3] == (0.25, 1.5)
 
 
 def test_columns_without_a_header_are_told_by_their_content(read):

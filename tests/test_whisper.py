@@ -123,7 +123,8 @@ def test_at_30_seconds_features_encoder_and_loss_equal_the_stock_ones(model, tin
         model.encode(model.collate([example]).inputs[0]).groups()[0], stock, atol=1e-3, rtol=0
     )
 
-    tokens, scored = map(torch.tensor, model.labeller.labels(example))
+    labels = model.labeller.labels(example)
+    tokens, scored = torch.tensor(labels.tokens), torch.tensor(list(labels.targets))
     logits = model.network(features, decoder_input_ids=tokens[None, :-1]).logits[0]
     expected = torch.nn.functional.cross_entropy(
         logits[scored - 1], tokens[scored], reduction="sum"
