@@ -75,7 +75,8 @@ def _worst_pass_fits(
     """Full windows of dense text, there and back, beside room for the optimiser."""
     labeller, full = model.labeller, model.labeller.window_seconds
     words = int(min(labeller.room(full), _TOKENS_PER_SECOND * full))
-    words = min(words, words * labeller.room(full) // labeller.measure("a " * words, lang).needed)
+    needed = max(labeller.measure("a " * words, lang).needed, 1)  # an alphabet may lack the letter
+    words = min(words, words * labeller.room(full) // needed)
     inputs = model.collate([_window(full, words, lang)] * windows).inputs
     buffers = [buffer.clone() for buffer in model.buffers()]
     try:
