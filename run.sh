@@ -5,12 +5,12 @@
 #   ./run.sh --data my.csv --lang sv    your own corpus
 #   ./run.sh --stage 3 --stop_stage 5   continue the experiment last prepared
 #
-# Stages: 1 prepare, 2 stats, 3 train, 4 decode, 5 score.
+# Stages: 1 prepare, 2 stats, 3 train, 4 decode, 5 score, 6 export.
 # shellcheck disable=SC2034  # local/parse_options.sh reads the variables, and their comments
 set -euo pipefail
 
 stage=1          # first stage to run
-stop_stage=5     # last stage to run; 0 only sets up
+stop_stage=6     # last stage to run; 0 only sets up
 
 data=            # a table, a folder or hf:NAME, in any form of docs/data.md; repeats
 train_data=      # or the splits one by one; those not given are taken from training
@@ -31,6 +31,8 @@ train_config=    # YAML laid over the method's preset in conf/
 decode_config=   # YAML laid over conf/decode.yaml
 set=             # key=value laid over both, as in epochs=3 or beam_size=5; repeats
 normaliser=      # for scoring: basic (default) or whisper_english
+export=          # any of hub,lora,ctranslate2,ggml, or all or none; default all that fit but ggml
+export_clips=    # validation clips that check each export; default 32
 
 tag=             # the experiment's name; default MODEL_METHOD_LANG
 workdir=         # where data/, dump/ and exp/ go; default the current folder
@@ -43,7 +45,10 @@ cmd_backend=     # local, slurm, sge or pbs; overrides the one in cmd.sh
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$root/local/die.sh"
 . "$root/local/parse_options.sh"
-. "$root/cmd.sh"
+ASRTUNE_ROOT=$root
+[[ -f $recipe/cmd.sh && -n $recipe ]] && cmd_sh=$recipe/cmd.sh || cmd_sh=$root/cmd.sh
+# shellcheck source=cmd.sh
+. "$cmd_sh"
 . "$root/path.sh"
 ((stop_stage > 0)) || exit 0
 . "$root/local/stages.sh"
@@ -56,3 +61,4 @@ run_stage 2 stats   "$train_cmd"
 run_stage 3 train   "$cuda_cmd --gpu $ngpu $nodes_option"
 run_stage 4 decode  "$decode_cmd --gpu $((ngpu > 0))"
 run_stage 5 score   "$train_cmd"
+run_stage 6 export  "$decode_cmd"

@@ -12,12 +12,13 @@ import numpy as np
 import owsm_models
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.corpus.datadir import Utterance
+from asrtune.corpus.datadir import Utterance, fixed_sample
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.models.engine import Clips
 from asrtune.models.owsm.with_decoder import OwsmWithDecoder
 from asrtune.models.window import Fit, Window
+from asrtune.progress import Meter
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.options import configure
 from asrtune.training import budget
@@ -27,7 +28,6 @@ from asrtune.training.plan import Planner
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
 from asrtune.training.updater import Updater
-from asrtune.training.validation import fixed_sample
 from asrtune.training.weights import make_trainable
 from commands import ROOT, timed
 
@@ -133,7 +133,9 @@ def _decoding(experiment: Experiment, clips: Sequence[Utterance]) -> None:
         )
         fits: tuple[Fit, ...] = ("short", "full")
         times = {
-            f"asrtune, {fit} windows": _seconds(partial(transcriber.texts, clips, fit, ""))
+            f"asrtune, {fit} windows": _seconds(
+                partial(transcriber, clips, fit, Meter("", len(clips)))
+            )
             for fit in fits
         }
         times["Speech2Text"] = _seconds(partial(_one_by_one, stock, clips))

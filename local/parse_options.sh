@@ -12,7 +12,7 @@ while IFS= read -r line; do
       "${BASH_REMATCH[2]:+; default ${BASH_REMATCH[2]}}"
     help+=$line$'\n'
   elif [[ $line == "# shellcheck"* ]]; then
-    help+=$'\nOptions:\n'
+    [[ $names != " " ]] || help+=$'\nOptions:\n'
   elif [[ $line == "#" || $line == "# "* ]]; then
     help+=${line:2}$'\n'
   fi

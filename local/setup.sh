@@ -28,7 +28,8 @@ install_extra() {
 }
 
 active=${VIRTUAL_ENV:-${CONDA_PREFIX-}}
-if [[ -n $active && ! $active -ef $venv && -x $active/bin/asrtune ]]; then
+# The copy in a wheel has no sources, and is always started from the environment that holds it.
+if [[ -n $active && ! $active -ef $venv && (-x $active/bin/asrtune || ! -d $root/local/asrtune) ]]; then
   echo "$active/bin"
   exit
 fi

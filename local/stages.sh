@@ -2,7 +2,7 @@
 # shellcheck disable=SC2154,SC2034  # the options are run.sh's variables
 # Sourced by run.sh: how a stage is run. The stages themselves are in local/asrtune/stages.
 
-titles=(setup prepare stats train decode score)
+titles=(setup prepare stats train decode score export)
 
 # With -P, a file in the working folder never stands in for a library.
 step() {
@@ -39,7 +39,7 @@ open_experiment() {
 write_job_script() {
   {
     declare -p PATH PYTHONPATH PYTHONUTF8 PYTHONUNBUFFERED TOKENIZERS_PARALLELISM \
-      HF_HUB_DISABLE_TELEMETRY "${!MALLOC_@}"
+      HF_HUB_DISABLE_TELEMETRY ORT_DISABLE_TELEMETRY "${!MALLOC_@}"
     declare -p HF_HOME HF_HUB_CACHE HF_HUB_OFFLINE LD_LIBRARY_PATH 2>/dev/null || true
     echo 'exec python3 -P -m asrtune.stages work "$@"'
   } >"exp/$tag/log/job.sh"

@@ -20,7 +20,8 @@ from asrtune.errors import UserError
 from asrtune.models import Owsm
 from asrtune.models.lora import add_adapters
 from asrtune.models.owsm.joint import JointDecoder
-from asrtune.models.owsm.long import Timed, transcribe_long
+from asrtune.models.owsm.long import transcribe_long
+from asrtune.models.seq2seq.timing import Timed
 from asrtune.models.window import Segment, Window
 from asrtune.training.examples import Example
 from helpers import GREEDY, epoch, planner

@@ -1,14 +1,17 @@
-"""The recipe from Python, on any dataset object."""
+"""asrtune from Python: the recipe on any dataset object, and transcribing."""
 
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from asrtune.corpus.dataset import Dataset
+from asrtune.decoding.formats import Transcription
+from asrtune.decoding.listener import Listener
+from asrtune.decoding.loading import load
 from asrtune.errors import UserError
 from asrtune.recipe import recipe_command
 
-__all__ = ["Dataset", "UserError", "run"]
+__all__ = ["Dataset", "Listener", "Transcription", "UserError", "load", "run"]
 
 
 def run(**options: Any) -> None:

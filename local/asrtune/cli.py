@@ -1,7 +1,6 @@
 """The `asrtune` command."""
 
 import argparse
-import gc
 import io
 import os
 import sys
@@ -11,37 +10,77 @@ from pathlib import Path
 from asrtune.errors import exit_on_user_error
 from asrtune.recipe import recipe_command
 
+_LANG = "ISO 639-1 or 639-3 code"
+
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not know the user's script
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     with exit_on_user_error():
         if sys.argv[1:2] == ["run"]:
             command, environment = recipe_command(sys.argv[2:])
             os.execvpe(command[0], command, environment)
-        arguments = _parser().parse_args()
-        gc.disable()  # scoring makes millions of small objects and no cycles
+        # As in run.sh, - and _ are alike in the name of an option.
+        words = [_underscored(word) if word.startswith("--") else word for word in sys.argv[1:]]
+        arguments = _parser().parse_args(words)
         import_module(f"asrtune.commands.{arguments.command}").main(arguments)
+
+
+def _underscored(option: str) -> str:
+    name, equals, value = option[2:].partition("=")
+    return f"--{name.replace('-', '_')}{equals}{value}"
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="asrtune", description="Fine-tune speech recognisers.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("run", help="the recipe; takes the options of run.sh")
-
-    score = commands.add_parser("score", help="WER and CER of one Kaldi text file against another")
-    score.add_argument("reference", type=Path, metavar="REF")
-    score.add_argument("hypothesis", type=Path, metavar="HYP")
-    score.add_argument("--lang", required=True, help="ISO 639-1 or 639-3 code")
-    _add_scoring_options(score, normaliser="basic")
-
-    compare = commands.add_parser("compare", help="whether one experiment is better than another")
-    compare.add_argument("first", type=Path, help="an experiment's tag or folder")
-    compare.add_argument("second", type=Path, help="likewise; the verdict is about this one")
-    compare.add_argument("--ref", type=Path, help="references, to compare two Kaldi text files")
-    compare.add_argument("--lang", help="ISO 639-1 or 639-3 code, with --ref")
-    _add_scoring_options(compare, normaliser=None)
+    for name, add_options, about in (
+        ("new", _new, "write a recipe for your own corpus"),
+        ("transcribe", _transcribe, "text or subtitles for audio and video files"),
+        ("score", _score, "WER and CER of one Kaldi text file against another"),
+        ("compare", _compare, "whether one experiment is better than another"),
+    ):
+        add_options(commands.add_parser(name, help=about, description=about))
+    commands.add_parser("doctor", help="show versions, devices, the queue and what is missing")
     return parser
+
+
+def _new(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--lang", required=True, help=_LANG)
+    parser.add_argument("--model", help="hub name or folder; default openai/whisper-small")
+    parser.add_argument("--data", help="the corpus; else its local/data.sh makes one")
+
+
+def _transcribe(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="FILE", help="or a folder, which is searched")
+    add("--model", help="hub name, folder or tag; default the experiment last prepared here")
+    add("--lang", help=f"{_LANG}; default a tuned model's own, else detected")
+    add("--format", type=str.lower, help="text (default), srt, vtt or json; commas join several")
+    add("--out", type=Path, metavar="DIR", help="write a file for each; default standard output")
+    add("--existing", choices=("skip", "replace"), help="what to do with files already in --out")
+    add("--beam_size", type=int, default=1, metavar="N", help="default 1")
+    add("--window", choices=("short", "full"), help="default short if validation showed no loss")
+    add("--precision", choices=("fp32", "int8"), help="default int8 if validation showed no loss")
+    add("--device", choices=("cpu", "cuda"), help="default a GPU if there is one")
+
+
+def _score(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("reference", type=Path, metavar="REF")
+    parser.add_argument("hypothesis", type=Path, metavar="HYP")
+    parser.add_argument("--lang", required=True, help=_LANG)
+    _add_scoring_options(parser, normaliser="basic")
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", type=Path, help="an experiment's tag or folder")
+    parser.add_argument("second", type=Path, help="likewise; the verdict is about this one")
+    parser.add_argument("--ref", type=Path, help="references, to compare two Kaldi text files")
+    parser.add_argument("--lang", help=f"{_LANG}, with --ref")
+    _add_scoring_options(parser, normaliser=None)
 
 
 def _add_scoring_options(parser: argparse.ArgumentParser, normaliser: str | None) -> None:

@@ -10,28 +10,33 @@ from pathlib import Path
 _TRIAL = """
 import anyascii, av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
 import datasets, language_data, pyarrow.parquet, pysubs2, python_calamine, webencodings, yaml
-import accelerate, peft, torch, torch.utils.tensorboard, torchaudio
+import accelerate, faster_whisper, jinja2, peft, torch, torch.utils.tensorboard, torchaudio
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 torch.ones(2).numpy()
 """
 
 
 def main() -> None:
-    """The trial takes seconds, so it is repeated only after installed packages have changed."""
-    stamp, state = Path(sys.prefix, ".asrtune-checked"), _installed_state()
-    if stamp.exists() and stamp.read_text(encoding="ascii") == state:
-        return
-    trial = subprocess.run(
-        [sys.executable, "-P", "-c", _TRIAL], capture_output=True, text=True, check=False
-    )
-    if trial.returncode:
-        cause = (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
+    if cause := broken_because():
         sys.exit(
             f"error: the Python environment {sys.prefix} is broken: {cause}\n"
             "If it is asrtune's .venv, remove it and run again. Otherwise see docs/install.md."
         )
+
+
+def broken_because() -> str:
+    """The trial takes seconds, so it is repeated only after installed packages have changed."""
+    stamp, state = Path(sys.prefix, ".asrtune-checked"), _installed_state()
+    if stamp.exists() and stamp.read_text(encoding="ascii") == state:
+        return ""
+    trial = subprocess.run(
+        [sys.executable, "-P", "-c", _TRIAL], capture_output=True, text=True, check=False
+    )
+    if trial.returncode:
+        return (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
     with suppress(OSError):  # a read-only environment is tried every time
         stamp.write_text(_installed_state(), encoding="ascii")
+    return ""
 
 
 def _installed_state() -> str:

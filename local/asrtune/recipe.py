@@ -1,19 +1,19 @@
-"""How Python starts run.sh."""
+"""Where run.sh is, and how Python starts it."""
 
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from asrtune.errors import UserError
-
 
 def recipe_root() -> Path:
-    """The folder with run.sh and conf/."""
-    root = Path(__file__).parents[2]
-    if not (root / "run.sh").exists():
-        raise UserError("Running the recipe needs a clone, installed with `pip install -e .`")
-    return root
+    """The folder with run.sh, conf/ and egs/: the clone, or the copy that a wheel carries."""
+    package = Path(__file__).parent
+    return package / "share" if (package / "share").exists() else package.parents[1]
+
+
+def is_clone(root: Path) -> bool:
+    return (root / "local/asrtune").exists()
 
 
 def recipe_command(options: Sequence[str]) -> tuple[list[str], dict[str, str]]:

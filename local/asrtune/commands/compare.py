@@ -1,5 +1,6 @@
 """`asrtune compare`: two experiments' tuned models, or two files of hypotheses."""
 
+import gc
 import json
 import sys
 from argparse import Namespace
@@ -29,6 +30,7 @@ class _Match(NamedTuple):
 
 
 def main(arguments: Namespace) -> None:
+    gc.disable()  # scoring makes millions of small objects and no cycles
     check_out_folder(arguments.out)
     first, second = arguments.first, arguments.second
     if arguments.ref:

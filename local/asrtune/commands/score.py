@@ -1,5 +1,6 @@
 """`asrtune score`, and what `asrtune compare` shares with it."""
 
+import gc
 import json
 import sys
 from argparse import Namespace
@@ -19,6 +20,7 @@ from asrtune.scoring.report import Results, Systems, name_missing, spread
 
 
 def main(arguments: Namespace) -> None:
+    gc.disable()  # scoring makes millions of small objects and no cycles
     check_out_folder(arguments.out)
     references = read_references(
         arguments.reference, standard_code(arguments.lang), arguments.encoding

@@ -51,13 +51,22 @@ def decode(path: str | Path, channel: int = ALL_CHANNELS) -> Iterator[Pcm]:
     raise BadRow(_TOO_LONG)
 
 
+def stated_seconds(path: Path) -> float:
+    """As its header has it, which is good enough for a progress bar."""
+    if path.is_file():  # looking into a pipe would empty it
+        with suppress(av.FFmpegError), _open(path) as container:
+            return (container.duration or 0) / av.time_base
+    return 0
+
+
+def _open(path: str | Path) -> av.container.InputContainer:
+    return av.open(f"file:{path}", "r", options=_OPENING, metadata_errors="ignore")
+
+
 def _goes_past_the_limit(path: str | Path) -> bool:
     """By seeking there, since a header may lie."""
     limit = MAX_RECORDING_HOURS * 3600
-    with (
-        suppress(av.FFmpegError),
-        av.open(f"file:{path}", "r", options=_OPENING, metadata_errors="ignore") as container,
-    ):
+    with suppress(av.FFmpegError), _open(path) as container:
         if (container.duration or 0) > limit * av.time_base:
             container.seek(limit * av.time_base)
             began = (container.start_time or 0) / av.time_base

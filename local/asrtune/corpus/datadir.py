@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +75,11 @@ def write_datadir(folder: Path, utterances: Iterable[Lines]) -> None:
                     files[name] = stack.enter_context(open(partial / name, "w", encoding="utf-8"))
                 files[name].write(f"{key} {value}\n" if value else f"{key}\n")
         write_values(partial / "spk2utt", {name: " ".join(v) for name, v in by_speaker.items()})
+
+
+def fixed_sample(utterances: Sequence[Utterance], size: int) -> list[Utterance]:
+    """The same for every seed and setting, so that experiments can be compared."""
+    return sorted(utterances, key=lambda u: digest(u.id))[:size]
 
 
 def content_digest(folder: Path) -> str:

@@ -16,11 +16,17 @@ from asrtune.errors import UserError
 _MAX_BLOCKS = 10  # of 30 s; the rest of a longer recording is not used
 
 
+def audio_files(folder: Path) -> list[Path]:
+    """At any depth, but none that is hidden."""
+    named = (path for path in folder.rglob("[!.]*") if has_audio_suffix(path.name))
+    seen = (path for path in named if "/." not in str(path.relative_to(folder)))
+    return sorted(path for path in seen if not path.is_dir())
+
+
 def list_sounds(source: Path) -> list[Path]:
     """`source` is a folder, one audio file, or a `wav.scp` of files as ESPnet's options take."""
     if source.is_dir():
-        named = (path for path in source.rglob("[!.]*") if has_audio_suffix(path.name))
-        files = sorted(filter(Path.is_file, named))
+        files = audio_files(source)
     elif not source.exists():
         raise UserError(f"augment: {source} does not exist.")
     elif has_audio_suffix(source.name):

@@ -1,17 +1,21 @@
-"""Decoding a set of utterances, batched by length."""
+"""Decoding in torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from accelerate import Accelerator
 
 from asrtune.config import DecodeConfig
-from asrtune.corpus.audio import padded
+from asrtune.corpus.audio import Wave
 from asrtune.corpus.datadir import Utterance
-from asrtune.decoding.batching import batches
+from asrtune.decoding.clips import decode_clips
 from asrtune.decoding.device import out_of_memory_remedy
+from asrtune.models.family import Labeller
 from asrtune.models.recogniser import Recogniser
+from asrtune.models.runtime import Runtime
 from asrtune.models.transcript import Transcript
 from asrtune.models.window import Fit
 from asrtune.progress import Meter
@@ -21,43 +25,62 @@ _BATCH_SECONDS = {"cpu": 120.0, "cuda": 480.0}
 
 @dataclass(frozen=True)
 class Transcriber:
+    """A `Runtime`, which also decodes prepared utterances of any length."""
+
     model: Recogniser
     accelerator: Accelerator
     config: DecodeConfig
     identify: bool = False  # the language of each clip
+    memory_remedy: str = "--set decode.batch_seconds=30"
 
     def __call__(
-        self, utterances: Sequence[Utterance], fit: Fit, meter: Meter
+        self, utterances: Sequence[Utterance], fit: Fit, meter: Meter, fast: Runtime | None = None
     ) -> dict[str, Transcript]:
-        """By id. A clip longer than the model's window is decoded whole, whatever `fit` is."""
-        full = self.model.labeller.window_seconds
-        budget = self.config.batch_seconds or _BATCH_SECONDS[self.accelerator.device.type]
+        """By id. A clip longer than the model's window is decoded whole, whatever `fit` is.
 
-        def window(utterance: Utterance) -> float:
-            return self.model.labeller.window(utterance.seconds, fit)
+        The others go to `fast`, if that is given.
+        """
+        full, texts = self.labeller.window_seconds, {}
+        for u in (u for u in utterances if u.seconds > full):
+            with self._decoding():
+                texts[u.id] = self.model.transcribe_long(u.load(), u.lang, self.config)
+            meter.advance()
+        fitting = [u for u in utterances if u.seconds <= full]
+        method = partial(self.transcribe, abridged=True) if fit == "abridged" else None
+        for u, transcript in decode_clips(fast or self, fitting, fit, method):
+            texts[u.id] = transcript
+            meter.advance()
+        return texts
 
-        texts = {}
+    @property
+    def labeller(self) -> Labeller:
+        return self.model.labeller
+
+    @property
+    def batch_seconds(self) -> float:
+        return self.config.batch_seconds or _BATCH_SECONDS[self.accelerator.device.type]
+
+    def transcribe(
+        self, windows: Sequence[Wave], lang: str, abridged: bool = False
+    ) -> list[Transcript]:
+        with self._decoding():
+            return self.model.transcribe(windows, lang, self.config, abridged, self.identify)
+
+    def transcribe_timed(self, windows: Sequence[Wave], lang: str) -> list[Transcript]:
+        with self._decoding():
+            return self.model.transcribe_timed(windows, lang, self.config)
+
+    def detect(self, window: Wave) -> str:
+        with self._decoding():
+            (heard,) = self.model.transcribe([window], "en", self.config.greedy(), identify=True)
+        return heard.detected
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
         self.model.eval()
         with (
             torch.inference_mode(),
             self.accelerator.autocast(),
-            out_of_memory_remedy("--set decode.batch_seconds=30"),
+            out_of_memory_remedy(self.memory_remedy),
         ):
-            for u in (u for u in utterances if u.seconds > full):
-                texts[u.id] = self.model.transcribe_long(u.load(), u.lang, self.config)
-                meter.advance()
-            for lang in sorted({u.lang for u in utterances}):
-                fitting = [u for u in utterances if u.seconds <= full and u.lang == lang]
-                fitting.sort(key=lambda u: -u.seconds)  # texts of one length end together
-                for batch in batches(fitting, window, budget):
-                    audio = [padded(u.load(), window(u)) for u in batch]
-                    found = self.model.transcribe(
-                        audio, lang, self.config, fit == "abridged", self.identify
-                    )
-                    texts.update(zip((u.id for u in batch), found, strict=True))
-                    meter.advance(len(batch))
-        return texts
-
-    def texts(self, utterances: Sequence[Utterance], fit: Fit, label: str) -> dict[str, str]:
-        found = self(utterances, fit, Meter(label, len(utterances)))
-        return {key: transcript.text for key, transcript in found.items()}
+            yield

@@ -28,7 +28,8 @@ _WATCHER = 'read -r _ || exec "$@"'
 
 def run(request: Request, scheduler: Scheduler, on_poll: Callable[[], None]) -> list[Job]:
     """Run every job to its end, and return those that failed."""
-    default = recipe_root() / "conf" / scheduler.config
+    default = Path("conf", scheduler.config)  # a recipe's own, as in Kaldi
+    default = default.absolute() if default.exists() else recipe_root() / default
     config = QueueConfig.read(Path(request.options.get("config", default)))
     failed, jobs = list[Job](), request.jobs
     while jobs:

@@ -11,6 +11,12 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def thread_count() -> int:
+    """For this process. A launcher gives each job its share of the cores."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() and int(asked) else core_count()
+
+
 def visible_gpus() -> list[str]:
     """The NVIDIA GPUs that jobs may use, as CUDA_VISIBLE_DEVICES names them."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:

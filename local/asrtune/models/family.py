@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asrtune.config import Section
 from asrtune.corpus.datadir import Utterance
+from asrtune.models.stock import Stock
 from asrtune.models.window import Fit, window_seconds
 
 if TYPE_CHECKING:
     from asrtune.models.engine import Engine
     from asrtune.models.recogniser import Recogniser
+    from asrtune.models.runtime import FastPath
 
 Texts = Sequence[tuple[str, str]]  # transcripts, each with its language
 
@@ -30,6 +32,10 @@ class Labeller(ABC):
     room_unit = "places in a window"  # what `room` counts
     hears_cut_off = True  # whether a timed window may end in speech that it leaves unwritten
     min_steps = 60  # fewer teach little, however small the corpus
+
+    def language_code(self, lang: str) -> str | None:
+        """What the model is told of the language, if it is told anything."""
+        return None
 
     @abstractmethod
     def measure(self, text: str, lang: str, text_ctc: str = "") -> Measure:
@@ -60,10 +66,12 @@ class Family(ABC):
     """`folder` is always a checkpoint's, and `vocabulary` one that `fit_vocabulary` wrote."""
 
     name: str  # its presets are conf/train_NAME_METHOD.yaml
+    library = "transformers"  # whose hub layout it has
     settings: type[Section]  # what `model_conf` may hold
     fixed_window = True  # as its labellers' is
     extra: str | None = None  # of the package, which a clone installs when it is first needed
     engines: tuple[str, ...] = ()  # trainers of other libraries that can stand in for the loop
+    fast_path: "FastPath | None" = None
 
     @abstractmethod
     def recognises(self, folder: Path) -> bool: ...
@@ -78,6 +86,15 @@ class Family(ABC):
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
     ) -> "Recogniser":
         """On the CPU, in fp32 and in evaluation mode."""
+
+    @abstractmethod
+    def stock(self) -> Stock:
+        """How users call a model in `library`."""
+
+    def beside_adapter(self, folder: Path) -> list[Path]:
+        """The files of a tuned model that `stock` needs with its adapter."""
+        small = [*folder.glob("*.json"), *folder.glob("*.txt")]
+        return [file for file in small if not file.name.endswith(".index.json")]
 
     def default_conf(self, folder: Path, lang: str) -> dict[str, Any]:
         """Values of `model_conf` that follow from the language."""

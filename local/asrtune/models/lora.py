@@ -1,12 +1,16 @@
 """Low-rank adapters, for any family."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
-from torch import nn
+from safetensors.torch import save_file
+from torch import Tensor, nn
 
 from asrtune.config import LoraConfig
 from asrtune.errors import UserError
+from asrtune.models.source import ModelSource
 
 
 def add_adapters(
@@ -26,12 +30,27 @@ def add_adapters(
         if not any(f".{name}".endswith(f".{target}") for name in linear):
             choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
             raise UserError(f"lora.targets: no layer {target} to adapt. There are: {choices}.")
-    settings = peft.LoraConfig(
-        r=config.rank,
-        lora_alpha=config.alpha,
-        lora_dropout=config.dropout,
-        target_modules=targets,
-    )
-    adapted = peft.LoraModel(network, {"default": settings}, "default")
+    adapted = peft.LoraModel(network, {"default": _settings(config, targets)}, "default")
     merge: Callable[[], object] = adapted.merge_and_unload
     return merge
+
+
+def save_adapters(
+    weights: Mapping[str, Tensor], config: LoraConfig, base: ModelSource, folder: Path
+) -> None:
+    """In PEFT's layout, with whatever else was trained, such as a new head."""
+    targets = sorted({name.partition(".lora_A.")[0] for name in weights if ".lora_A." in name})
+    settings = _settings(config, targets)
+    settings.base_model_name_or_path, settings.inference_mode = base.public["name"], True
+    settings.revision = base.revision if base.is_on_hub else None
+    settings.save_pretrained(str(folder))
+    named = {f"base_model.model.{k.replace('.default.', '.')}": v for k, v in weights.items()}
+    save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
+
+
+def _settings(config: LoraConfig, targets: list[str]) -> Any:
+    import peft
+
+    return peft.LoraConfig(
+        r=config.rank, lora_alpha=config.alpha, lora_dropout=config.dropout, target_modules=targets
+    )

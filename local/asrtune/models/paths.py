@@ -1,14 +1,22 @@
-"""CTC: how many frames a text needs, and the best token of each frame of a long recording."""
+"""CTC: how many frames a text needs, the best token of each frame, and the words they spell."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import groupby, pairwise
+from typing import NamedTuple, Protocol
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
+from asrtune.models.transcript import Phrase, Transcript
 
 # Both are whole numbers of frames in every architecture, so that chunks join without a seam.
 _CHUNK_SAMPLES = 20 * SAMPLE_RATE
 _CONTEXT_SAMPLES = 4 * SAMPLE_RATE  # heard on each side, and not kept
+
+
+class Spelling(Protocol):
+    def surface(self, token: int, /) -> str:
+        """With a space in front where it begins a word. A blank or a special token has none."""
+
+    def text(self, tokens: Sequence[int], /) -> str: ...
 
 
 class Chunk(NamedTuple):
@@ -36,3 +44,25 @@ def long_path(audio: Wave, path_of: Callable[[Wave], list[int]], frame_seconds: 
 def frames_needed(ids: Sequence[int]) -> int:
     """A blank must stand between two equal tokens."""
     return len(ids) + sum(a == b for a, b in pairwise(ids))
+
+
+def read_path(path: Sequence[int], vocabulary: Spelling, frame_seconds: float) -> Transcript:
+    words: list[list[tuple[int, int, int]]] = [[]]  # each token, its first frame and its end
+    ids, frame = [], 0
+    for token, run in groupby(path):
+        start, frame = frame, frame + len(list(run))
+        if surface := vocabulary.surface(token):
+            ids.append(token)
+            if surface.startswith(" "):
+                words.append([])
+            if surface.strip():
+                words[-1].append((token, start, frame))
+    timed = (
+        Phrase(
+            vocabulary.text([token for token, _, _ in word]),
+            word[0][1] * frame_seconds,
+            word[-1][2] * frame_seconds,
+        )
+        for word in filter(None, words)
+    )
+    return Transcript(vocabulary.text(ids), words=tuple(timed))

@@ -53,6 +53,12 @@ class Recogniser(nn.Module, ABC):
         With `identify`, a family that can tell languages apart also says which it hears.
         """
 
+    def transcribe_timed(
+        self, windows: Sequence[Wave], lang: str, config: DecodeConfig
+    ) -> list[Transcript]:
+        """Full windows, with segments or words. CTC knows the times of its words anyway."""
+        return self.transcribe(windows, lang, config)
+
     @abstractmethod
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         """All of a recording that is longer than a window."""

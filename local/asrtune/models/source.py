@@ -48,23 +48,33 @@ class ModelSource(Section):
         folder = _download(name, known.revision if known else None, _SMALL_FILES)
         return cls(name=name, revision=folder.name, folder=folder)
 
+    @property
+    def is_on_hub(self) -> bool:
+        return not Path(self.name).is_absolute()
+
+    @property
+    def public(self) -> dict[str, str]:
+        """For files that may be published, and so name no folder of this machine."""
+        path = Path(self.name)
+        last = path.parent.name if path.name == "model" else path.name
+        return {"name": self.name if self.is_on_hub else last, "revision": self.revision}
+
     def fetch_weights(self, extra: Sequence[str] = ()) -> None:
         named = [str(file.relative_to(self.folder)) for file in named_files(self.folder).values()]
-        on_hub = not Path(self.name).is_absolute()
-        if on_hub and (absent := self._absent([*named, *extra])):
+        if self.is_on_hub and (absent := self._absent([*named, *extra])):
             _download(self.name, self.revision, absent)
         if absent := self._absent(named):
             raise UserError(f"{self.name} lacks {absent[0]}, which its {META} names.")
         if not named:
-            self._fetch_by_pattern(on_hub)
+            self._fetch_by_pattern()
 
     def _absent(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if not (self.folder / name).exists()]
 
-    def _fetch_by_pattern(self, on_hub: bool) -> None:
+    def _fetch_by_pattern(self) -> None:
         marker = self.folder / "model.safetensors"
         for patterns in _WEIGHTS:
-            if on_hub and not marker.exists():
+            if self.is_on_hub and not marker.exists():
                 _download(self.name, self.revision, patterns)
             if any(any(self.folder.glob(pattern)) for pattern in patterns):
                 return

@@ -57,11 +57,11 @@ def confusions(result: Score) -> dict[str, list[list[Any]]]:
     split = splitter(text for pair in wrong for text in pair[1:])
     errors = (align(split(said), split(heard), matches=False) for _, said, heard in wrong)
     counts = Counter(chain.from_iterable(errors))
-    found: dict[str, list[list[Any]]] = {mark: [] for mark in _KINDS}
+    found: dict[str, list[list[Any]]] = {kind: [] for kind in _KINDS}
     for column, count in counts.most_common():
-        if len(listed := found[_mark(*column)]) < _COMMONEST:
+        if len(listed := found[mark(*column)]) < _COMMONEST:
             listed.append([*filter(None, column), count])
-    return {_KINDS[mark]: listed for mark, listed in found.items()}
+    return {_KINDS[kind]: listed for kind, listed in found.items()}
 
 
 def write_alignments(folder: Path, result: Score, speakers: Mapping[str, str]) -> None:
@@ -89,10 +89,10 @@ def _cells(said: str, heard: str) -> tuple[str, str, str]:
     def padded(word: str) -> str:
         return word + " " * (width - _width(word)) if word else "*" * width
 
-    return padded(said), padded(heard), _mark(said, heard).ljust(width)
+    return padded(said), padded(heard), mark(said, heard).ljust(width)
 
 
-def _mark(said: str, heard: str) -> str:
+def mark(said: str, heard: str) -> str:
     if said == heard:
         return ""
     return "S" if said and heard else "D" if said else "I"

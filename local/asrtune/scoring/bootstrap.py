@@ -7,7 +7,10 @@ import numpy as np
 from asrtune.scoring.counts import Metric, Numbers, Score
 
 _RESAMPLES = 2000
+_HOPELESS = 80
 MIN_UTTERANCES = 10  # below this, resampling cannot show how much the rate varies
+
+TOLERANCE_POINTS = 1.5  # of error rate, that a faster way to decode or an export may lose
 
 
 class Gain(NamedTuple):
@@ -32,6 +35,17 @@ def paired_gain(first: Score, second: Score, metric: Metric) -> Gain:
     if len(first.pairs) < MIN_UTTERANCES or low <= 0 <= high:
         return Gain(points, low, high, "unclear")
     return Gain(points, low, high, "better" if low > 0 else "worse")
+
+
+def shows_loss(usual: Score, faster: Score) -> bool:
+    """Whether `faster` is worse by more than noise, or by more than can be put up with."""
+    gain = paired_gain(usual, faster, telling_metric(usual))
+    return gain.verdict == "worse" or gain.points < -TOLERANCE_POINTS
+
+
+def telling_metric(result: Score) -> Metric:
+    """Near 100, a word error rate hardly moves, whatever is written."""
+    return "cer" if result.error_rate >= _HOPELESS else result.metric
 
 
 def _interval(errors_and_lengths: Numbers) -> tuple[float, float]:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from asrtune.scoring.checks import check_rows
-from asrtune.scoring.report import Results, Systems, remarks, spread
+from asrtune.scoring.report import Results, Systems, largest_groups, remarks, spread
 
-_MAX_GROUPS = 30
 _MAX_CONFUSIONS = 10
 
 
@@ -18,13 +17,13 @@ def markdown(
     systems: Systems,
     checks: Results | None = None,
 ) -> str:
-    blocks = [f"# RESULTS: {_escape(title)}", "\n".join(f"- {_escape(fact)}" for fact in facts)]
+    blocks = [f"# RESULTS: {escape(title)}", "\n".join(f"- {escape(fact)}" for fact in facts)]
     for name, scores in sets.items():
-        blocks += [f"## {_escape(name)}", *map(_escape, remarks(scores, systems))]
+        blocks += [f"## {escape(name)}", *map(escape, remarks(scores, systems))]
         blocks += _sections(scores, systems)
     if checks:
         header, *rows = check_rows(checks.values())
-        blocks += ["## What fine-tuning can break", _table(header, rows)]
+        blocks += ["## What fine-tuning can break", table(header, rows)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -35,22 +34,21 @@ def _sections(scores: Results, systems: Systems) -> Iterator[str]:
         [label, scores[key]["raw"]["wer"], scores[key]["raw"]["cer"]]
         for key, label in labels.items()
     )
-    yield from ("### Raw: case and punctuation count", _table(["model", "WER", "CER"], raw))
+    yield from ("### Raw: case and punctuation count", table(["model", "WER", "CER"], raw))
     if "unseen" in scores:
         yield from ("### Sentences that are not in training", _totals(scores["unseen"], systems))
     for way, groups in scores[next(iter(labels))]["by"].items():
         if len(groups) > 1:
-            largest = set(sorted(groups, key=lambda name: -groups[name]["words"])[:_MAX_GROUPS])
-            cut = f": the {_MAX_GROUPS} with most words" if len(groups) > _MAX_GROUPS else ""
+            largest = largest_groups(groups)
+            cut = f": the {len(largest)} with most words" if len(groups) > len(largest) else ""
             rows = (
                 [name, group["utterances"], group["words"], group["metric"].upper()]
                 + [scores[key]["by"][way][name][group["metric"]] for key in labels]
-                for name, group in groups.items()
-                if name in largest
+                for name, group in largest.items()
             )
             yield from (
                 f"### By {way}{cut}",
-                _table([way, "Snt", "Wrd", "rate", *labels.values()], rows),
+                table([way, "Snt", "Wrd", "rate", *labels.values()], rows),
             )
     for key, label in list(labels.items())[:2]:
         kinds = scores[key]["confusions"]
@@ -60,8 +58,8 @@ def _sections(scores: Results, systems: Systems) -> Iterator[str]:
         )
         if errors := list(zip_longest(*columns, fillvalue=""))[:_MAX_CONFUSIONS]:
             yield from (
-                f"### Commonest errors: {_escape(label)}",
-                _table(list(kinds), errors, "---"),
+                f"### Commonest errors: {escape(label)}",
+                table(list(kinds), errors, "---"),
             )
 
 
@@ -75,16 +73,16 @@ def _totals(scores: Results, systems: Systems) -> str:
         rates = [row["wer"], row["characters"], row["cer"], spread(row)]
         rows.append([label, row["utterances"], row["words"], *shares, *rates])
     header = ["model", "Snt", "Wrd", "Corr", "Sub", "Del", "Ins", "WER", "Chr", "CER"]
-    return _table([*header, f"{row['metric'].upper()}, 95% interval"], rows)
+    return table([*header, f"{row['metric'].upper()}, 95% interval"], rows)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "---:") -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "---:") -> str:
     def line(cells: Sequence[object]) -> str:
-        texts = (f"{cell:.1f}" if isinstance(cell, float) else _escape(str(cell)) for cell in cells)
+        texts = (f"{cell:.1f}" if isinstance(cell, float) else escape(str(cell)) for cell in cells)
         return f"|{'|'.join(texts)}|"
 
     return "\n".join([line(header), "|---|" + f"{align}|" * (len(header) - 1), *map(line, rows)])
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", text)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from asrtune.progress import as_table, some_of
 from asrtune.scoring.bootstrap import MIN_UTTERANCES
 
+_MAX_GROUPS = 30
+
 Results = Mapping[str, Any]
 
 
@@ -64,6 +66,12 @@ def describe_overlap(name: str, clips: int, counts: Mapping[str, int]) -> list[s
         for trait, count in counts.items()
         if count
     ]
+
+
+def largest_groups(groups: Results) -> Results:
+    """Few enough to list, in their own order."""
+    largest = set(sorted(groups, key=lambda name: -groups[name]["words"])[:_MAX_GROUPS])
+    return {name: group for name, group in groups.items() if name in largest}
 
 
 def name_missing(ids: list[str]) -> str:

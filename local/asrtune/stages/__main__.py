@@ -43,7 +43,7 @@ def main(action: str, path: str, *arguments: str) -> None:
     jobs = 0
     if action == "begin":
         jobs = stage.begin(experiment)
-        if not jobs and name not in ("fetch", "quality", "score"):
+        if not jobs and name not in ("fetch", "quality", "score", "export"):
             print("  Up to date.")
         os.write(_JOB_COUNT_FD, b"%d" % jobs)
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from asrtune.files import read_record
+from asrtune.models.about import About
 from asrtune.models.transcript import Transcript, read_transcripts
 from asrtune.progress import spell_duration
 from asrtune.scoring.checks import Check, Cue, has_words, median_boundary_error
@@ -31,7 +31,7 @@ def run_checks(
     by_system = list(zip(*(_pair(experiment, name) for name in sets), strict=True))
     loops = (sum(t.looped for found in each for t in found.values()) for each in by_system)
     yield Check("loops", f"loops, in {sum(map(len, by_system[0]))} test clips", "", *loops)
-    trained = read_record(experiment.folder / "model/asrtune.json")["languages"]
+    trained = About.read(experiment.folder / "model").languages
     for name, scores in sets.items():
         for lang, group in scores["base"]["by"]["language"].items():
             if lang != experiment.lang:

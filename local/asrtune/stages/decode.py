@@ -10,13 +10,12 @@ from asrtune.corpus.kaldi import write_values
 from asrtune.decoding.batching import share_of
 from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
-from asrtune.models.window import Fit
 from asrtune.progress import Meter, note, some_of
 from asrtune.stages import prepare, probing, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
-from asrtune.stages.sharing import job_count, load
+from asrtune.stages.sharing import job_count, load, load_fast
 
 COMPARED = ("base", "tuned")
 
@@ -56,7 +55,8 @@ def ledger(experiment: Experiment) -> Ledger:
 
 def begin(experiment: Experiment) -> int:
     book = ledger(experiment)
-    if book.is_done() and all(task.text.exists() for task in _tasks(experiment)):
+    is_whole = book.is_done() and (probing.is_written(experiment) or not experiment.decode.checks)
+    if is_whole and all(task.text.exists() for task in _tasks(experiment)):
         return 0
     experiment.fetch_weights()
     book.open(stale=train.RESULTS)
@@ -79,10 +79,15 @@ def work(experiment: Experiment, job: int) -> None:
     for is_base, tasks in groupby(due, lambda task: task.system == "base"):
         folder = experiment.source.folder if is_base else experiment.folder / "model"
         transcriber = load(experiment, experiment.family, folder, experiment.train.model_conf)
+        fast = None
         for system, name, clips, text in tasks:
-            fit: Fit = "short" if system == "tuned_short" else "full"
             mine = share_of(clips, job - 1, jobs)
-            found = transcriber(mine, fit, Meter(f"{system}, {name}", len(mine)))
+            meter = Meter(f"{system}, {name}", len(mine))
+            if system == "tuned_short":
+                fast = fast or load_fast(experiment, folder)
+                found = transcriber(mine, "short", meter, fast)
+            else:
+                found = transcriber(mine, "full", meter)
             if looped := [key for key in found if found[key].looped]:
                 note(f"{system}, {name}: decoded again after a loop: {some_of(looped)}")
             write_transcripts(_shard(text, job), found)

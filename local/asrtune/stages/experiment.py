@@ -57,12 +57,15 @@ class Options(Section):
     decode_config: Path | None = None
     set: tuple[str, ...] = ()
     normaliser: Choice = "basic"
+    export: str | None = None
+    export_clips: PositiveInt = 32
     tag: str | None = None
     nj: PositiveInt | None = None
     ngpu: Annotated[int, Field(ge=0, le=64)] | None = None  # on each node
     num_nodes: Annotated[int, Field(ge=1, le=1024)] = 1
 
     recipe: Path | None = None  # set where its local/data.sh makes the corpus
+    recipe_defaults: dict[str, Any] = Field(default={})  # as its conf/recipe.yaml last had them
     cwd: Path = Path()  # where the data options were typed
 
 

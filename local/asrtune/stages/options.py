@@ -20,11 +20,13 @@ from asrtune.config import (
 )
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
+from asrtune.export import chosen_formats
 from asrtune.jobs.resources import core_count, visible_gpus
 from asrtune.language import standard_code
 from asrtune.models import family_of
 from asrtune.models.family import Family, Texts
 from asrtune.models.source import ModelSource
+from asrtune.recipe import is_clone
 from asrtune.stages.experiment import Experiment, Options
 
 _DATA_KEYS = {"data", "train_data", "valid_data", "test_data"}
@@ -32,7 +34,7 @@ _PATH_KEYS = {"train_config", "decode_config"}
 _NAMING_KEYS = ("model", "method", "lang")
 _METHODS = ("lora", "full")
 _MAX_DEFAULT_JOBS = 16
-_DEMO_LANG = "it"
+_DEMO_LANG, _DEMO_FOLDER = "it", "asrtune_demo"
 
 
 def configure(root: Path, pairs: Sequence[str]) -> Experiment:
@@ -47,12 +49,15 @@ def configure(root: Path, pairs: Sequence[str]) -> Experiment:
         earlier = _earlier(workdir, given)
         if not earlier and not Path(recipe, "local/data.sh").exists():
             recipe = root / "egs/demo"
-            workdir = workdir if chosen_workdir else recipe
+            if not chosen_workdir:  # an installed package is no place for results
+                workdir = recipe if is_clone(root) else workdir / _DEMO_FOLDER
             earlier = _earlier(workdir, given)
             if given.get("lang", _DEMO_LANG) != _DEMO_LANG:
                 raise UserError("Nothing is prepared here yet. Name your corpus with --data.")
-        inherited = _continued(earlier, given) if earlier else None
-        options = inherited or _fresh(given | {"recipe": Path(recipe).resolve()}, Path(recipe))
+        if earlier:
+            options = _continued(earlier, _edited_defaults(earlier.options, Path(recipe)) | given)
+        else:
+            options = _fresh(given, Path(recipe))
         if earlier and all(
             getattr(options, k) == getattr(earlier.options, k) for k in _NAMING_KEYS
         ):
@@ -94,12 +99,36 @@ def _earlier(workdir: Path, given: dict[str, Any]) -> Experiment | None:
 
 
 def _fresh(given: dict[str, Any], recipe: Path) -> Options:
-    defaults = recipe / "conf/recipe.yaml"
-    layers: list[Layer] = []
-    if defaults.exists():
-        origin, values = read_layer(defaults)
-        layers.append((origin, _absolute(dict(values), recipe)))
-    return build(Options, [*layers, ("options", given | {"cwd": Path.cwd()})])
+    """A corpus that is given replaces the recipe's, whether that is named or made by a script."""
+    origin, typed = _recipe_defaults(recipe)
+    defaults = _absolute(dict(typed), recipe)
+    if given.keys() & _DATA_KEYS:
+        defaults = {key: value for key, value in defaults.items() if key not in _DATA_KEYS}
+    elif not defaults.keys() & _DATA_KEYS:
+        given = given | {"recipe": recipe.resolve()}
+    rest = {"cwd": Path.cwd(), "recipe_defaults": typed}
+    return build(Options, [(origin, defaults), ("options", given | rest)])
+
+
+def _recipe_defaults(recipe: Path) -> Layer:
+    path = recipe / "conf/recipe.yaml"
+    return read_layer(path) if path.exists() else (str(path), {})
+
+
+def _edited_defaults(earlier: Options, recipe: Path) -> dict[str, Any]:
+    """A line of conf/recipe.yaml that has changed since the last run counts as given now."""
+    origin, typed = _recipe_defaults(recipe)
+    if not typed:
+        return {}
+    values = _absolute(dict(typed), recipe)
+    build(Options, [(origin, values)])
+    old, unset = earlier.recipe_defaults, Options()
+    edited = {key: values[key] for key in typed if typed[key] != old.get(key)}
+    edited |= {key: getattr(unset, key) for key in old.keys() - typed.keys()}
+    if edited.keys() & _DATA_KEYS:
+        edited |= {key: values.get(key, ()) for key in _DATA_KEYS}
+        edited["recipe"] = None if values.keys() & _DATA_KEYS else recipe.resolve()
+    return edited | {"recipe_defaults": typed}
 
 
 def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
@@ -167,6 +196,7 @@ def _experiment(
     known = earlier.source if earlier else resolved
     source = ModelSource.resolve(options.model, known, workdir / "dump/models")
     train, decode = _settings(options, root, source, method)
+    chosen_formats(options.export, family_of(source).name, method or "")  # refused now, not last
     fixed = {s.name: s for s in [*(earlier.scorers if earlier else []), source]}
     scorers = [
         ModelSource.resolve(name, fixed.get(name), workdir / "dump/models")

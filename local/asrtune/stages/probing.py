@@ -35,6 +35,10 @@ def write(experiment: Experiment) -> None:
     write_record(folder(experiment) / "cues.json", {k: v for k, v in cues.items() if v})
 
 
+def is_written(experiment: Experiment) -> bool:
+    return (folder(experiment) / "cues.json").exists()
+
+
 def cues(experiment: Experiment) -> dict[str, dict[str, list[Cue]]]:
     """By set and id. A test set of a few seconds makes no long recording."""
     return read_record(folder(experiment) / "cues.json") if experiment.decode.checks else {}

@@ -72,6 +72,11 @@ def work(experiment: Experiment, job: int) -> None:
     systems = base_and_tuned(next(iter(sets.values())))
     page = markdown(experiment.tag, _facts(results), sets, systems, results["checks"])
     write_text(experiment.folder / "RESULTS.md", page)
+    from asrtune.stages.reporting import write_report  # which a rerun need not import
+
+    write_report(
+        experiment, results, _facts(results | {"model": experiment.source.public}), normaliser
+    )
 
 
 def finish(experiment: Experiment) -> None:
@@ -111,4 +116,4 @@ def _show(experiment: Experiment) -> None:
     for name, scores in results["sets"].items():
         print(f"\n{summary(name, scores, base_and_tuned(scores))}")
     print("", *map(str.rstrip, as_table(check_rows(results["checks"].values()))), sep="\n")
-    print(f"\nModel:   {experiment.folder / 'model'}\nResults: {experiment.folder / 'RESULTS.md'}")
+    print(f"\nModel:   {experiment.folder / 'model'}\nReport:  {experiment.folder / 'report.html'}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from asrtune.config import MACHINE_KEYS
 from asrtune.corpus.sounds import list_sounds
-from asrtune.files import file_digest, signature
+from asrtune.files import file_digest, read_record, signature
 from asrtune.jobs.queue import AGAIN
 from asrtune.progress import note
 from asrtune.stages import ranks, stats, syllabus
@@ -15,8 +15,9 @@ from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
 from asrtune.training.stopping import Stop, Stopped
 
-RESULTS = ("score", "results.json", "RESULTS.md")
-_OUTPUTS = ("model", "train.json")
+RESULTS = ("score", "results.json", "RESULTS.md", "report.html")
+VALID_TEXT = "valid.txt"  # what the trained model made of the validation clips, normalised
+_OUTPUTS = ("model", VALID_TEXT, "train.json")
 
 
 def ledger(experiment: Experiment) -> Ledger:
@@ -44,7 +45,7 @@ def begin(experiment: Experiment) -> int:
     if book.is_done():
         return 0
     experiment.fetch_weights()
-    book.open(stale=["checkpoints", "tensorboard", "engine", "decode", *RESULTS])
+    book.open(stale=["checkpoints", "tensorboard", "engine", "decode", "export", *RESULTS])
     syllabus.write(experiment)
     return 1
 
@@ -69,6 +70,12 @@ def work(experiment: Experiment, job: int) -> None:
 def finish(experiment: Experiment) -> None:
     ledger(experiment).close()
     syllabus.discard(experiment)
+
+
+def chosen_checkpoints(experiment: Experiment) -> list[Path]:
+    """Whose average is the model."""
+    names = read_record(experiment.folder / "train.json")["chosen_checkpoints"]
+    return [experiment.folder / name for name in names]
 
 
 def _checkpoints(experiment: Experiment) -> set[Path]:

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.config import OWN_ENGINE
+from asrtune.corpus.datadir import fixed_sample
+from asrtune.corpus.kaldi import write_values
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
+from asrtune.models.about import About
 from asrtune.models.family import Labeller
 from asrtune.models.recogniser import Recogniser
 from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
 from asrtune.progress import note
 from asrtune.scoring.counts import Score
-from asrtune.stages import prepare, syllabus
+from asrtune.stages import prepare, syllabus, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.syllabus import Course
@@ -33,8 +36,8 @@ from asrtune.training.validation import (
     beats,
     checking_fit,
     choose,
-    fixed_sample,
     in_words,
+    short_window_seconds,
 )
 from asrtune.training.weights import changing_weights, make_trainable, set_weights
 
@@ -138,11 +141,11 @@ class TrainJob:
         checkpoints = self._checkpoints(self._phases[best])
         choice = choose(validator, checkpoints, states[best], self._config, base)
         merge()
-        team.led(lambda: self._deliver(model, states, best, choice, base))
+        short = short_window_seconds(validator, self._config, choice.confirmed)
+        team.led(lambda: self._deliver(model, best, short, choice))
+        team.led(lambda: self._report(states, best, choice, base))
 
-    def _deliver(
-        self, model: Recogniser, states: list[RunState], best: int, choice: Choice, base: Score
-    ) -> None:
+    def _deliver(self, model: Recogniser, best: int, short_seconds: float, choice: Choice) -> None:
         experiment = self._experiment
         remove_partial(experiment.folder)
         remove(experiment.folder / "model")  # if any, made from these same checkpoints
@@ -151,18 +154,25 @@ class TrainJob:
                 {x for phase in self._phases[: best + 1] for x in phase.examples.languages}
             )
             model.save(partial, langs[0] if len(langs) == 1 else None)
-            origin = experiment.source.model_dump(include={"name", "revision"})
-            about = {"lang": experiment.lang, "languages": langs, "base_model": origin}
-            write_record(partial / "asrtune.json", about)
-        self._report(states, best, choice, base)
-        for phase, state in zip(self._phases, states, strict=True):
-            self._checkpoints(phase).tidy(state)
+            About(
+                lang=experiment.lang,
+                languages=tuple(langs),
+                lang_token=self._config.model_conf.get("lang_token"),
+                base_model=experiment.source.public,
+                short_window_seconds=short_seconds,
+            ).write(partial)
+        heard = {pair.id: pair.hypothesis for pair in choice.confirmed.pairs}
+        write_values(experiment.folder / train.VALID_TEXT, heard)
 
     def _report(self, states: list[RunState], best: int, choice: Choice, base: Score) -> None:
         tuned, name = choice.confirmed, self._phases[best].name
         improved, before = beats(tuned, base), sum(state.step for state in states[:best])
+        paths = map(self._checkpoints(self._phases[best]).path, choice.steps)
         summary = _progress(self._phases, states) | {
             "chosen_steps": [before + step for step in choice.steps],
+            "chosen_checkpoints": [
+                str(path.relative_to(self._experiment.folder)) for path in paths
+            ],
             "valid": {"base": base.as_dict(), "tuned": tuned.as_dict()},
             "improved": improved,
         }
@@ -171,6 +181,8 @@ class TrainJob:
             summary["phases"] = {p.name: _progress([p], [state]) for p, state in parts}
             summary["chosen_phase"] = name
         write_record(self._experiment.folder / "train.json", summary)
+        for phase, state in zip(self._phases, states, strict=True):
+            self._checkpoints(phase).tidy(state)
         steps = ", ".join(map(str, choice.steps)) + (name and f" of the phase {name}")
         note(
             f"Chose {'the average of steps' if len(choice.steps) > 1 else 'step'} {steps}. "

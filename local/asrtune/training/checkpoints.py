@@ -130,10 +130,14 @@ class Checkpoints:
         return dict(torch.load(self.path(step) / _OPTIMIZER, map_location="cpu", weights_only=True))
 
     def weights(self, steps: Sequence[int]) -> dict[str, Tensor]:
-        """The average of the weights at `steps`. Counters are taken from the first."""
-        mean = load_file(self.path(steps[0]) / _WEIGHTS)
-        for count, step in enumerate(steps[1:], 2):
-            for name, tensor in load_file(self.path(step) / _WEIGHTS).items():
-                if tensor.is_floating_point():
-                    mean[name] = mean[name].lerp(tensor, 1 / count)
-        return mean
+        return average([self.path(step) for step in steps])
+
+
+def average(checkpoints: Sequence[Path]) -> dict[str, Tensor]:
+    """Of their weights. Counters are taken from the first."""
+    mean = load_file(checkpoints[0] / _WEIGHTS)
+    for count, folder in enumerate(checkpoints[1:], 2):
+        for name, tensor in load_file(folder / _WEIGHTS).items():
+            if tensor.is_floating_point():
+                mean[name] = mean[name].lerp(tensor, 1 / count)
+    return mean

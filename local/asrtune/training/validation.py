@@ -1,5 +1,6 @@
 """Judging checkpoints by their error rate, and choosing the one to ship."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,22 +10,17 @@ from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import share_of
 from asrtune.decoding.transcriber import Transcriber
-from asrtune.files import digest
 from asrtune.models.family import Labeller
 from asrtune.models.transcript import Transcript
 from asrtune.models.window import Fit
 from asrtune.progress import Meter
+from asrtune.scoring.bootstrap import shows_loss
 from asrtune.scoring.counts import Metric, Score, score
 from asrtune.training import team
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.weights import set_weights
 
 _AVERAGE_WITHIN = 1.15  # of the best error rate: a clearly worse checkpoint would spoil the average
-
-
-def fixed_sample(utterances: Sequence[Utterance], size: int) -> list[Utterance]:
-    """The same for every seed and setting, so that experiments can be compared."""
-    return sorted(utterances, key=lambda u: digest(u.id))[:size]
 
 
 def checking_fit(config: TrainConfig, labeller: Labeller) -> Fit:
@@ -49,6 +45,14 @@ class Validator:
         texts = {key: transcript.text for key, transcript in transcripts.items()}
         references = {u.id: u.text for u in self.utterances}
         return score(references, texts, {u.id: u.lang for u in self.utterances})
+
+
+def short_window_seconds(validator: Validator, config: TrainConfig, confirmed: Score) -> float:
+    """The longest clip that the model can be trusted with in a short window, or 0."""
+    labeller = validator.transcriber.labeller
+    if checking_fit(config, labeller) == "full" or shows_loss(confirmed, validator.run("short")):
+        return 0
+    return min(math.ceil(max(u.seconds for u in validator.utterances)), labeller.window_seconds)
 
 
 def as_validation(step: int, result: Score) -> Validation:

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from asrtune.corpus.datadir import Utterance
 from asrtune.models.ctc.settings import Settings
+from asrtune.models.ctc.stock import transcribe
 from asrtune.models.family import Family, Labeller, Texts
 from asrtune.models.source import read_json
+from asrtune.models.stock import Stock
 
 if TYPE_CHECKING:
     from asrtune.models.recogniser import Recogniser
@@ -58,6 +60,9 @@ class Ctc(Family):
         frames = FrameCounter(folder)
         fitter = Fitter(folder, Settings(**model_conf), [(u.text, u.lang) for u in clips])
         fitter.write(out, [frames(u.seconds) for u in clips])
+
+    def stock(self) -> Stock:
+        return transcribe
 
     def load_labeller(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None

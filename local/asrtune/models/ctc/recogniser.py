@@ -27,8 +27,7 @@ from asrtune.models.ctc.forward import (
 from asrtune.models.ctc.head import feedback_of, replace_head
 from asrtune.models.ctc.labels import CtcLabeller
 from asrtune.models.ctc.settings import Settings
-from asrtune.models.ctc.words import read_path
-from asrtune.models.paths import long_path
+from asrtune.models.paths import long_path, read_path
 from asrtune.models.recogniser import Batch, Recogniser, first_layers
 from asrtune.models.transcript import Transcript
 from asrtune.models.window import Window

@@ -10,7 +10,9 @@ from asrtune.config import Section, Share
 from asrtune.corpus.datadir import Utterance
 from asrtune.models.family import Family, Labeller
 from asrtune.models.owsm.checkpoint import CONFIG_KEY, Checkpoint
+from asrtune.models.owsm.stock import transcribe
 from asrtune.models.packed import named_files
+from asrtune.models.stock import Stock
 
 if TYPE_CHECKING:
     from asrtune.models.engine import Engine
@@ -27,6 +29,7 @@ class Settings(Section):
 class Owsm(Family):
     name = "owsm"
     settings = Settings
+    library = "espnet"
     extra = "owsm"
     engines = ("espnetez",)
 
@@ -40,6 +43,12 @@ class Owsm(Family):
         from asrtune.models.owsm.statistics import write_statistics
 
         write_statistics(Checkpoint(folder), clips, out)
+
+    def stock(self) -> Stock:
+        from asrtune.models.owsm.espnet import keep_offline
+
+        keep_offline()
+        return transcribe
 
     def load_labeller(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None

@@ -31,7 +31,7 @@ def require(module: str) -> Any:
             return import_module(module)
     except ImportError as error:
         raise UserError(
-            f"OWSM models need ESPnet ({error}). In a clone, run: pip install -e '.[owsm]'"
+            f"OWSM models need ESPnet ({error}). Install asrtune's extra `owsm`."
         ) from None
 
 

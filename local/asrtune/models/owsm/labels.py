@@ -67,6 +67,10 @@ class OwsmLabeller(WindowLabeller):
         pieces = filterfalse(_is_special, (self._tokens[number] for number in tokens))
         return " ".join("".join(pieces).replace(_WORD_START, " ").split())
 
+    def surface(self, token: int) -> str:
+        piece = self._tokens[token]
+        return "" if _is_special(piece) else piece.replace(_WORD_START, " ")
+
     def spoken(self, window: Window, for_ctc: bool) -> list[int]:
         """All of a window's text. The CTC text is the transcript, unless the corpus has one."""
         texts = ((for_ctc and segment.text_ctc) or segment.text for segment in window.segments)

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
-from torch import Tensor
-
 from asrtune.corpus.audio import SAMPLE_RATE, Wave, padded
 from asrtune.models.owsm.labels import OwsmLabeller
 from asrtune.models.seq2seq.loops import search_without_loops
 from asrtune.models.seq2seq.search import Decoder
-from asrtune.models.transcript import Phrase, Transcript
+from asrtune.models.seq2seq.timing import Timed
+from asrtune.models.transcript import Transcript
 
 _MIN_REST_SECONDS = 0.2
 _EDGE_SECONDS = 1  # a segment that ends so near the window's end may have been cut off
@@ -38,20 +36,10 @@ def transcribe_long(
         (tokens,), looped = search_without_loops(timed, prefix, end, [max_tokens], beam_size)
         kept, time = _settled(tokens, times, round(_EDGE_SECONDS / step))
         written += tokens[:kept]
-        segments += _segments(tokens[: kept + 1], labeller, offset / SAMPLE_RATE)
+        segments += labeller.segments(tokens[: kept + 1], offset / SAMPLE_RATE)
         offset += round((time - times.start) * step * SAMPLE_RATE)
         any_loop |= bool(looped)
     return Transcript(labeller.text(written), any_loop, segments=tuple(segments))
-
-
-def _segments(tokens: Sequence[int], labeller: OwsmLabeller, offset: float) -> list[Phrase]:
-    times, step = labeller.times, labeller.time_step_seconds
-    stamps = [n for n, token in enumerate(tokens) if token in times]
-    return [
-        Phrase(text, *(offset + (tokens[n] - times.start) * step for n in (first, last)))
-        for first, last in zip(stamps[::2], stamps[1::2], strict=False)
-        if (text := labeller.text(tokens[first:last]))
-    ]
 
 
 def _settled(tokens: Sequence[int], times: range, edge_steps: int) -> tuple[int, int]:
@@ -65,29 +53,3 @@ def _settled(tokens: Sequence[int], times: range, edge_steps: int) -> tuple[int,
         is_cut = len(stamps) > 2 and tokens[stamps[-1]] > times[-1] - edge_steps
         last = stamps[-2] if is_cut else stamps[-1]
     return last, tokens[last]
-
-
-class Timed:
-    """Allows only segments that have a start, then text, then a later end."""
-
-    def __init__(self, decoder: Decoder, times: range, end: int) -> None:
-        self._decoder, self._times, self._end = decoder, times, end
-        self._stamps: list[tuple[int, ...]] = []  # that each row has written
-
-    def advance(self, tokens: Tensor) -> Tensor:
-        scores, times = self._decoder.advance(tokens), self._times
-        latest = tokens[:, -1].tolist()
-        rows = zip(self._stamps or [()] * len(tokens), latest, strict=True)
-        self._stamps = [(*stamps, token) if token in times else stamps for stamps, token in rows]
-        for row, stamps in zip(scores, self._stamps, strict=True):
-            if len(stamps) % 2:
-                row[self._end] = row[times.start : stamps[-1] + 1] = -torch.inf
-            else:
-                ending = row[self._end].clone()
-                row[: max(stamps, default=times.start)] = row[times.stop :] = -torch.inf
-                row[self._end] = ending if stamps else -torch.inf
-        return scores
-
-    def keep(self, rows: list[int], clips: list[int]) -> None:
-        self._decoder.keep(rows, clips)
-        self._stamps = [self._stamps[row] for row in rows]

@@ -20,6 +20,7 @@ from asrtune.models.seq2seq.batch import Groups, Sound, Text
 from asrtune.models.seq2seq.decoder import CachedDecoder
 from asrtune.models.seq2seq.layers import Ragged, TextDecoder
 from asrtune.models.seq2seq.search import Decoder
+from asrtune.models.seq2seq.timing import Timed
 from asrtune.models.seq2seq.writing import write_texts
 from asrtune.models.transcript import Transcript
 from asrtune.models.window import Window
@@ -80,6 +81,20 @@ class OwsmWithDecoder(OwsmRecogniser):
 
         return groups.as_given(
             write_texts(start, encoded, labeller, lang, config.beam_size, identify)
+        )
+
+    def transcribe_timed(
+        self, windows: Sequence[Wave], lang: str, config: DecodeConfig
+    ) -> list[Transcript]:
+        groups, labeller = Groups.to_decode(windows, lang), self.labeller
+        encoded = self._heard(groups)
+
+        def start(chosen: Sequence[int]) -> Decoder:
+            decoder = CachedDecoder(self._decoder(), encoded, chosen)
+            return Timed(decoder, labeller.times, labeller.specials.end)
+
+        return groups.as_given(
+            write_texts(start, encoded, labeller, lang, config.beam_size, timed=True)
         )
 
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:

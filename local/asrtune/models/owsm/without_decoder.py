@@ -1,7 +1,6 @@
 """OWSM-CTC: an encoder alone, which hears the language, the task and a prompt beside the audio."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -13,11 +12,11 @@ from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import Wave, padded
 from asrtune.models.owsm.labels import PREFIX_FRAMES
 from asrtune.models.owsm.recogniser import OwsmRecogniser, Targets
-from asrtune.models.paths import long_path
+from asrtune.models.paths import long_path, read_path
 from asrtune.models.recogniser import Batch
 from asrtune.models.seq2seq.batch import Groups, Sound
 from asrtune.models.seq2seq.layers import Ragged
-from asrtune.models.transcript import Transcript
+from asrtune.models.transcript import Phrase, Transcript
 from asrtune.models.window import Window
 
 
@@ -71,7 +70,8 @@ class OwsmCtc(OwsmRecogniser):
         abridged: bool = False,
         identify: bool = False,
     ) -> list[Transcript]:
-        return list(map(self._read, self._paths(Groups.to_decode(windows, lang, abridged))))
+        paths = self._paths(Groups.to_decode(windows, lang, abridged))
+        return [self._read(path, PREFIX_FRAMES) for path in paths]
 
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         def path_of(chunk: Wave) -> list[int]:
@@ -80,8 +80,14 @@ class OwsmCtc(OwsmRecogniser):
 
         return self._read(long_path(audio, path_of, self.framing.frame_seconds))
 
-    def _read(self, path: list[int]) -> Transcript:
-        return Transcript(self.labeller.text(token for token, _ in groupby(path)))
+    def _read(self, path: list[int], silent_frames: int = 0) -> Transcript:
+        """`silent_frames` are those of the language and the task, which take no time."""
+        step = self.framing.frame_seconds
+        found, early = read_path(path, self.labeller, step), silent_frames * step
+        words = (
+            Phrase(text, max(a - early, 0), max(b - early, step)) for text, a, b in found.words
+        )
+        return found._replace(words=tuple(words))
 
     def _paths(self, groups: Groups) -> list[list[int]]:
         encoded = self._encode(send_to_device(self._to_hear(groups), self.device))[0]

@@ -1,7 +1,7 @@
 """The tokens for a window: prompt, language, task, and text with or without its times."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from asrtune import language
 from asrtune.errors import UserError
 from asrtune.models.family import Labeller
 from asrtune.models.seq2seq.spelling import Speller
+from asrtune.models.transcript import Phrase, Transcript
 from asrtune.models.window import Window
 
 _MAX_PROMPT_TOKENS = 192
@@ -55,6 +56,7 @@ class Languages:
 class WindowLabeller(Labeller):
     specials: Specials
     languages: Languages
+    times: range  # the tokens of timestamps
     time_step_seconds: float
     max_positions: int
     scores_task: bool  # whether the loss covers the tokens that every runtime forces
@@ -71,6 +73,31 @@ class WindowLabeller(Labeller):
     @abstractmethod
     def text(self, tokens: Iterable[int]) -> str:
         """Without the special tokens."""
+
+    def language_code(self, lang: str) -> str | None:
+        return self.languages.code(lang)
+
+    def segments(self, tokens: Sequence[int], offset: float = 0) -> list[Phrase]:
+        """One that has no closing time lasts to the end of the window."""
+        stamps = [n for n, token in enumerate(tokens) if token in self.times]
+        seconds = [(tokens[n] - self.times.start) * self.time_step_seconds for n in stamps]
+        stamps, seconds = [*stamps, len(tokens)], [*seconds, self.window_seconds]
+        return [
+            Phrase(text, offset + seconds[n], offset + seconds[n + 1])
+            for n in range(len(stamps) - 1)
+            if (text := self.text(tokens[stamps[n] : stamps[n + 1]]))
+        ]
+
+    def transcript(
+        self, tokens: Sequence[int], timed: bool, cut_short: bool, looped: bool
+    ) -> Transcript:
+        """If timed text ran out of room, its last segment is dropped, to be heard again."""
+        if not timed:
+            return Transcript(self.text(tokens), looped)
+        stamps = [n for n, token in enumerate(tokens) if token in self.times]
+        if cut_short and len(stamps) > 1:
+            tokens = tokens[: stamps[-1] + 1]
+        return Transcript(self.text(tokens), looped, segments=tuple(self.segments(tokens)))
 
     def prefix(self, lang: str, timestamps: bool = False) -> list[int]:
         special, code = self.specials, self.languages.code(lang)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from asrtune.models.seq2seq.repeats import repeats
 from asrtune.models.seq2seq.search import Decoder, search
 
 TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
-_PHRASE_TOKENS = 8
 
 
 def search_without_loops(
@@ -23,7 +23,7 @@ def search_without_loops(
     Only a text that never ends counts as a loop, since people repeat themselves too.
     """
     found = search(start(range(len(max_tokens))), prefix, end, max_tokens, beam_size)
-    looped = [n for n, text in enumerate(found) if len(text) == max_tokens[n] and _repeats(text)]
+    looped = [n for n, text in enumerate(found) if len(text) == max_tokens[n] and repeats(text)]
     pending = looped
     for seed, temperature in enumerate(TEMPERATURES):
         if pending:
@@ -31,14 +31,8 @@ def search_without_loops(
             retried = search(sampler, prefix, end, [max_tokens[n] for n in pending], beam_size=1)
             for n, text in zip(pending, retried, strict=True):
                 found[n] = text
-            pending = [n for n in pending if _repeats(found[n])]
+            pending = [n for n in pending if repeats(found[n])]
     return found, looped
-
-
-def _repeats(tokens: tuple[int, ...]) -> bool:
-    """Whether most phrases have come before. A compression ratio would depend on the script."""
-    phrases = [tokens[n : n + _PHRASE_TOKENS] for n in range(len(tokens) - _PHRASE_TOKENS + 1)]
-    return 2 * len(set(phrases)) < len(phrases)
 
 
 class _Sampler:

@@ -18,15 +18,19 @@ def write_texts(
     labeller: WindowLabeller,
     lang: str,
     beam_size: int,
-    identify: bool,
+    identify: bool = False,
+    timed: bool = False,
 ) -> list[Transcript]:
     """`start` makes a decoder for some of the clips in `encoded`."""
-    prefix = labeller.prefix(lang)
+    prefix = labeller.prefix(lang, timed)
     room = labeller.max_positions - len(prefix)
     # Only a loop writes more tokens than there are frames.
     limits = [min(room, span.length) for span in encoded.spans for _ in range(span.rows)]
     found, looped = search_without_loops(start, prefix, labeller.specials.end, limits, beam_size)
-    texts = [Transcript(labeller.text(tokens), n in looped) for n, tokens in enumerate(found)]
+    texts = [
+        labeller.transcript(tokens, timed, len(tokens) == limits[n], n in looped)
+        for n, tokens in enumerate(found)
+    ]
     code, codes = labeller.languages.code(lang), list(labeller.languages.ids)
     if not (identify and code and language.is_same(lang, code)):  # a stand-in would tell nothing
         return texts

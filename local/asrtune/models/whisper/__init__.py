@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 from asrtune.config import Section, Share
 from asrtune.models.family import Family, Labeller
 from asrtune.models.source import read_json
+from asrtune.models.stock import Stock
+from asrtune.models.whisper.converted import CTranslate2
+from asrtune.models.whisper.stock import transcribe
 
 if TYPE_CHECKING:
     from asrtune.models.recogniser import Recogniser
@@ -22,9 +25,13 @@ class Settings(Section):
 class Whisper(Family):
     name = "whisper"
     settings = Settings
+    fast_path = CTranslate2()
 
     def recognises(self, folder: Path) -> bool:
         return read_json(folder / "config.json").get("model_type") == "whisper"
+
+    def stock(self) -> Stock:
+        return transcribe
 
     def load_labeller(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None

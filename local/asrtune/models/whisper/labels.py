@@ -43,10 +43,11 @@ class WhisperLabeller(WindowLabeller):
             first_time=generation["no_timestamps_token_id"] + 1,
             no_speech=generation["no_timestamps_token_id"] - 1,  # its name differs among releases
         )
+        self.times = range(self.specials.first_time, config["vocab_size"])
         ids = generation["lang_to_id"] if multilingual else {}
         by_data = sorted(ids, key=lambda name: ids[name])  # ids are in order of training data
         self.languages = Languages({name.strip("<|>"): ids[name] for name in by_data}, lang_token)
-        self._tokenizer = _plain_text_tokenizer(folder)
+        self._tokenizer = plain_text_tokenizer(folder)
         self._space = self._tokenizer.encode(" ").ids[0]
 
     @cached_property
@@ -88,7 +89,7 @@ class WhisperLabeller(WindowLabeller):
         return tokens[1:] if first and tokens[:1] == [self._space] else tokens
 
 
-def _plain_text_tokenizer(folder: Path) -> Tokenizer:
+def plain_text_tokenizer(folder: Path) -> Tokenizer:
     """The checkpoint's BPE without its added tokens, so that `<|en|>` in a transcript is text."""
     if (folder / "tokenizer.json").exists():
         bpe = Tokenizer.from_file(str(folder / "tokenizer.json")).model

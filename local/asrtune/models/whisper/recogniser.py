@@ -23,6 +23,7 @@ from asrtune.models.whisper import Settings, checkpoint
 from asrtune.models.whisper.features import LogMel
 from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
 from asrtune.models.whisper.layers import block, text_decoder
+from asrtune.models.whisper.timing import WhisperTimed
 from asrtune.models.window import Window
 
 _LOOP_COMPRESSION_RATIO = 3.0  # of token ids; the usual 1.35 also catches scripts spelt in bytes
@@ -79,10 +80,27 @@ class WhisperRecogniser(Recogniser):
         abridged: bool = False,
         identify: bool = False,
     ) -> list[Transcript]:
-        groups, generation = (
-            Groups.to_decode(windows, lang, abridged),
-            self.network.generation_config,
+        groups = Groups.to_decode(windows, lang, abridged)
+        start, encoded = self._hear(groups)
+        return groups.as_given(
+            write_texts(start, encoded, self.labeller, lang, config.beam_size, identify)
         )
+
+    def transcribe_timed(
+        self, windows: Sequence[Wave], lang: str, config: DecodeConfig
+    ) -> list[Transcript]:
+        groups, labeller = Groups.to_decode(windows, lang), self.labeller
+        start, encoded = self._hear(groups)
+
+        def timed(chosen: Sequence[int]) -> WhisperTimed:
+            return WhisperTimed(start(chosen), labeller.times, labeller.specials.end)
+
+        return groups.as_given(
+            write_texts(timed, encoded, labeller, lang, config.beam_size, timed=True)
+        )
+
+    def _hear(self, groups: Groups) -> tuple[partial[CachedDecoder], Ragged]:
+        generation = self.network.generation_config
         encoded = self.encode(send_to_device(groups.sounds(self.framing), self.network.device))
         start = partial(
             CachedDecoder,
@@ -91,9 +109,7 @@ class WhisperRecogniser(Recogniser):
             never=generation.suppress_tokens or (),
             not_first=generation.begin_suppress_tokens or (),
         )
-        return groups.as_given(
-            write_texts(start, encoded, self.labeller, lang, config.beam_size, identify)
-        )
+        return start, encoded
 
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         """By Whisper's own method, which moves the window to the last timestamp it wrote."""

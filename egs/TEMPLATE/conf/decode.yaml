@@ -1,0 +1,2 @@
+# Decoding is greedy unless a beam is set.
+# beam_size: 5

@@ -1,0 +1,99 @@
+"""From a model's name or folder to a `Listener`, in the fastest runtime that suits it."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Literal
+
+from asrtune.config import DecodeConfig, anchored_model, build
+from asrtune.decoding.listener import Listener
+from asrtune.errors import UserError
+from asrtune.files import atomically, digest, remove
+from asrtune.jobs.resources import visible_gpus
+from asrtune.language import standard_code
+from asrtune.models import family_of
+from asrtune.models.about import About
+from asrtune.models.runtime import FastPath, Precision, Runtime
+from asrtune.models.source import ModelSource
+
+
+def load(
+    model: str | Path,
+    lang: str | None = None,
+    *,
+    beam_size: int = 1,
+    window: Literal["short", "full"] | None = None,
+    precision: Precision | None = None,
+    device: Literal["cpu", "cuda"] | None = None,
+) -> Listener:
+    """`model` is a name on the hub, or the folder of a model, an export or an experiment.
+
+    What is left out follows the machine, and what validation showed of a tuned model.
+    """
+    source = _resolve(model)
+    family, about = family_of(source), About.read(source.folder)
+    lang = standard_code(lang) if lang else about.only_language
+    conf = about.model_conf if lang in about.languages else {}
+    conf |= family.default_conf(source.folder, lang) if lang else {}
+    config = build(DecodeConfig, [("options", {"beam_size": beam_size})])
+    if config.search.keys() - family.decoding_keys(source.folder):
+        raise UserError(f"{source.name} is decoded greedily. Leave out the beam size.")
+
+    runtime: Runtime
+    fast = family.fast_path
+    is_converted = bool(fast and fast.is_converted(source.folder))
+    on_gpu = device == "cuda" or (not device and not is_converted and bool(visible_gpus()))
+    if on_gpu and is_converted:
+        raise UserError(
+            f"{source.name} is decoded on a CPU. For a GPU, name the model's own folder."
+        )
+    if fast and not on_gpu:
+        folder = source.folder if is_converted else _converted(source, fast)
+        runtime = fast.load(folder, conf, beam_size, precision or About.read(folder).precision)
+    elif precision == "int8":
+        raise UserError("int8 is for Whisper on a CPU. Leave out the precision.")
+    else:
+        from asrtune.decoding.device import start_accelerator
+        from asrtune.decoding.transcriber import Transcriber
+
+        source.fetch_weights(family.extra_weights(conf))
+        accelerator = start_accelerator(on_gpu, precision or "auto")
+        network = family.load_recogniser(source.folder, conf).to(accelerator.device)
+        runtime = Transcriber(network, accelerator, config, memory_remedy="--device cpu")
+    validated = about.short_window_seconds if lang in about.languages else 0
+    return Listener(runtime, lang, {"short": math.inf, "full": 0, None: validated}[window])
+
+
+def _resolve(model: str | Path) -> ModelSource:
+    path = Path(name := anchored_model(model, Path.cwd()))
+    if path.is_absolute() and (path / "experiment.json").exists():
+        if not (path / "model").exists():
+            raise UserError(f"The experiment {path} has no model yet. Run it to stage 3.")
+        name = path / "model"
+    return ModelSource.resolve(str(name), unpack_in=_cache() if path.suffix == ".zip" else None)
+
+
+def _converted(source: ModelSource, fast: FastPath) -> Path:
+    """The experiment's export, if it is of this model; else a copy that is made once and kept."""
+    exported = source.folder.parent / "export" / fast.format
+    if About.read(exported).converted_from == source.revision:
+        return exported
+    folder = _cache() / fast.format / digest(source.name) / source.revision
+    if not folder.exists():
+        source.fetch_weights()
+        print(f"Converting {source.name} once, into {folder}", file=sys.stderr)
+        for older in folder.parent.glob("[!.]*"):
+            remove(older)
+        try:
+            with atomically(folder) as partial:
+                fast.convert(source.folder, partial)
+        except OSError:
+            if not folder.exists():  # else another process was quicker
+                raise
+    return folder
+
+
+def _cache() -> Path:
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    return Path(HF_ASSETS_CACHE, "asrtune")

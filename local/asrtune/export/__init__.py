@@ -1,0 +1,29 @@
+"""The forms in which a tuned model is deployed, each with its real runtime. No torch on import."""
+
+from asrtune.errors import UserError
+from asrtune.export.adapter import Adapter
+from asrtune.export.ctranslate2 import FasterWhisper
+from asrtune.export.format import Format
+from asrtune.export.ggml import Ggml
+from asrtune.export.hub import Hub
+
+FORMATS: dict[str, Format] = {f.name: f for f in (Hub(), Adapter(), FasterWhisper(), Ggml())}
+_ALIASES = {
+    "ct2": "ctranslate2", "faster-whisper": "ctranslate2", "whisper.cpp": "ggml", "adapter": "lora",
+}  # fmt: skip
+
+
+def chosen_formats(typed: str | None, family: str, method: str) -> list[str]:
+    """From what --export says. An empty `method` is one that is not settled yet."""
+    fitting = [name for name, f in FORMATS.items() if not f.obstacle(family, method)]
+    words = (typed or "default").lower().replace(",", " ").split()
+    groups = {"default": [n for n in fitting if FORMATS[n].by_default], "all": fitting, "none": []}
+    names = [name for word in words for name in groups.get(word, [_ALIASES.get(word, word)])]
+    for name in names:
+        if name not in FORMATS:
+            raise UserError(
+                f"--export: no format {name}. There are: {', '.join([*FORMATS, *groups])}."
+            )
+        if obstacle := FORMATS[name].obstacle(family, method):
+            raise UserError(f"--export {name} {obstacle}. Write --export default.")
+    return [name for name in FORMATS if name in names]

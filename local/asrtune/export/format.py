@@ -1,0 +1,103 @@
+"""What every form of export has."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from asrtune.config import TrainConfig
+from asrtune.corpus.audio import Wave
+from asrtune.corpus.datadir import Utterance
+from asrtune.models import family_of
+from asrtune.models.about import About
+from asrtune.models.family import Family, Labeller
+from asrtune.models.source import ModelSource
+from asrtune.scoring.counts import Score
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Judge = Callable[[dict[str, str]], tuple[Score, Score]]  # the trained model's score, and the texts'
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The model to export."""
+
+    folder: Path
+    base: ModelSource
+    config: TrainConfig
+    weights: Callable[[], dict[str, "Tensor"]]  # those that training changed, before any merging
+
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.base)
+
+    @cached_property
+    def about(self) -> About:
+        return About.read(self.folder)
+
+    @cached_property
+    def labeller(self) -> Labeller:
+        return self.family.load_labeller(self.folder, self.about.model_conf)
+
+
+class Format(ABC):
+    """`code` is always the model's own for the language."""
+
+    name: str
+    by_default = True
+    cost = 1  # of its check, beside those of the others
+
+    def obstacle(self, family: str, method: str) -> str:
+        """Why a model cannot have this form."""
+        return ""
+
+    def lacks(self) -> str:
+        """What this machine would need to check it."""
+        return ""
+
+    @abstractmethod
+    def library(self, tuned: Tuned) -> str:
+        """That its users run it in."""
+
+    @abstractmethod
+    def write(self, tuned: Tuned, out: Path) -> None: ...
+
+    @abstractmethod
+    def transcribe(
+        self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
+    ) -> Iterable[str]:
+        """Each clip in turn, by the call that `usage` shows."""
+
+    @abstractmethod
+    def usage(self, tuned: Tuned, code: str | None) -> str:
+        """Markdown, for the model card."""
+
+    def calibrate(self, folder: Path, clips: Sequence[Utterance], judge: Judge) -> str:
+        """Settle on validation clips how asrtune itself will run the export, and say how."""
+        return ""
+
+
+class WhisperFormat(Format):
+    def obstacle(self, family: str, method: str) -> str:
+        return "" if family == "whisper" else "is for Whisper models"
+
+
+def python_usage(function: Callable[..., object], code: str | None, base: str = "") -> str:
+    """A `Stock` function, and a call of it."""
+    more = f", base={base}" if base else ""
+    return f"""`folder` is the path of this one, and `audio` is 16 kHz mono samples, as floats.
+
+```python
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+
+{inspect.getsource(function)}
+
+print(*{function.__name__}(folder, [audio], {code!r}{more}))
+```"""

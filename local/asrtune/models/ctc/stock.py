@@ -1,0 +1,29 @@
+"""A CTC model in transformers: a `Stock` function."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+
+def transcribe(
+    folder: str, clips: Iterable[Any], language: str | None, base: str | None = None
+) -> Iterator[str]:
+    import torch
+    from transformers import AutoConfig, AutoModelForCTC, AutoProcessor
+
+    processor, config = AutoProcessor.from_pretrained(folder), AutoConfig.from_pretrained(folder)
+    # An adapter for a new vocabulary brings its own head.
+    model = AutoModelForCTC.from_pretrained(
+        base or folder, config=config, dtype="float32", ignore_mismatched_sizes=bool(base)
+    )
+    if base:
+        from peft import PeftModel
+
+        model.get_input_embeddings = torch.nn.Identity  # PEFT asks, and some models would raise
+        model = PeftModel.from_pretrained(model, folder, torch_device="cpu").merge_and_unload()
+    # wav2vec2's tokenizers would skip the blank too early, and join doubled letters.
+    skip = not type(processor.tokenizer).__name__.startswith("Wav2Vec2")
+    for clip in clips:
+        with torch.no_grad():
+            logits = model(**processor(audio=clip, sampling_rate=16000, return_tensors="pt")).logits
+        text = processor.batch_decode(logits.argmax(-1), skip_special_tokens=skip)[0]
+        yield text.replace(processor.tokenizer.unk_token or "<unk>", "")

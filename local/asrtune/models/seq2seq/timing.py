@@ -1,0 +1,32 @@
+"""Holding a decoder to the grammar of timestamps."""
+
+import torch
+from torch import Tensor
+
+from asrtune.models.seq2seq.search import Decoder
+
+
+class Timed:
+    """Allows only segments that have a start, then text, then a later end."""
+
+    def __init__(self, decoder: Decoder, times: range, end: int) -> None:
+        self._decoder, self._times, self._end = decoder, times, end
+        self._stamps: list[tuple[int, ...]] = []  # that each row has written
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        scores, times = self._decoder.advance(tokens), self._times
+        latest = tokens[:, -1].tolist()
+        rows = zip(self._stamps or [()] * len(tokens), latest, strict=True)
+        self._stamps = [(*stamps, token) if token in times else stamps for stamps, token in rows]
+        for row, stamps in zip(scores, self._stamps, strict=True):
+            if len(stamps) % 2:
+                row[self._end] = row[times.start : stamps[-1] + 1] = -torch.inf
+            else:
+                ending = row[self._end].clone()
+                row[: max(stamps, default=times.start)] = row[times.stop :] = -torch.inf
+                row[self._end] = ending if stamps else -torch.inf
+        return scores
+
+    def keep(self, rows: list[int], clips: list[int]) -> None:
+        self._decoder.keep(rows, clips)
+        self._stamps = [self._stamps[row] for row in rows]

@@ -1,0 +1,14 @@
+"""A model in a runtime that is not asrtune's, called as its users would call it.
+
+A `Stock` function stands alone, since the model card prints the very code that checked an export.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+
+class Stock(Protocol):
+    def __call__(
+        self, folder: str, clips: Iterable[Any], language: str | None, base: str | None = None
+    ) -> Iterator[str]:
+        """`language` is the model's own code. With a `base`, `folder` has an adapter for it."""

@@ -1,0 +1,181 @@
+"""Stage 6: the forms to deploy. Each counts only once its real runtime has decoded it well."""
+
+import os
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asrtune.corpus.datadir import Utterance, fixed_sample
+from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.dealing import deal
+from asrtune.errors import UserError
+from asrtune.export import FORMATS, chosen_formats
+from asrtune.export.card import Story, model_card
+from asrtune.export.format import Format, Tuned
+from asrtune.export.verdict import Verdict
+from asrtune.files import atomically, read_record, remove, write_record, write_text
+from asrtune.models.source import ModelSource
+from asrtune.progress import Meter
+from asrtune.scoring.bootstrap import TOLERANCE_POINTS
+from asrtune.scoring.counts import Score, score
+from asrtune.stages import prepare, train
+from asrtune.stages.command import public_command
+from asrtune.stages.experiment import Experiment
+from asrtune.stages.ledger import Ledger, make_way
+from asrtune.stages.sharing import jobs_in_memory
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_CALIBRATION_CLIPS = 256
+_COPIES_IN_MEMORY = 3  # of the weights, while they are converted
+
+
+def begin(experiment: Experiment) -> int:
+    prepare.require(experiment)
+    train.ledger(experiment).require(3)
+    due = [name for name in _names(experiment) if not _is_done(experiment, name)]
+    if not due:
+        _show(experiment)
+        return 0
+    if "lora" in due:
+        experiment.fetch_weights()
+        if not all(path.exists() for path in train.chosen_checkpoints(experiment)):
+            raise UserError(
+                f"The adapter is made from {experiment.folder / 'checkpoints'}, which is gone. "
+                "Name the other formats alone, as in --export hub."
+            )
+    for name in due:
+        _ledger(experiment, name).open()
+        make_way(_top(experiment), [name], f"{name} is exported anew.")
+    jobs = min(len(due), jobs_in_memory(experiment, experiment.folder / "model", _COPIES_IN_MEMORY))
+    hands = deal([FORMATS[name].cost for name in due], jobs)
+    write_record(_plan(experiment), {"jobs": [[due[n] for n in hand] for hand in hands]})
+    return jobs
+
+
+def work(experiment: Experiment, job: int) -> None:
+    os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"  # in other libraries' calls too
+    weights = partial(_trained_weights, experiment)
+    tuned = Tuned(experiment.folder / "model", experiment.source, experiment.train, weights)
+    for name in read_record(_plan(experiment))["jobs"][job - 1]:
+        # It is built and tried in checks/, and one that fails stays there to be looked at.
+        remove(trial := _checks(experiment, name))
+        with atomically(trial / "export") as partial_folder:
+            FORMATS[name].write(tuned, partial_folder)
+        record = _check(experiment, tuned, FORMATS[name], trial)
+        write_record(trial / "check.json", record)
+        if record["state"] != "failed":
+            (trial / "export").rename(_top(experiment) / name)
+            _ledger(experiment, name).close()
+
+
+def finish(experiment: Experiment) -> None:
+    remove(_plan(experiment))
+    _show(experiment)
+    for name in _names(experiment):
+        if not (_top(experiment) / name).exists():
+            raise UserError(
+                f"The export {name} is clearly over {TOLERANCE_POINTS} points worse than the "
+                f"trained model. It is in {_checks(experiment, name)}, beside what each wrote.\n"
+                "docs/export.md has the usual causes. --export names the formats to make."
+            )
+
+
+def _check(experiment: Experiment, tuned: Tuned, form: Format, trial: Path) -> dict[str, Any]:
+    folder, labeller = trial / "export", tuned.labeller
+    trained = read_values(experiment.folder / train.VALID_TEXT)
+    clips = fixed_sample(experiment.utterances("valid"), experiment.train.valid_utterances)
+    clips = [u for u in clips if u.seconds <= labeller.window_seconds]
+
+    def judge(texts: dict[str, str]) -> tuple[Score, Score]:
+        said, langs = {u.id: u.text for u in clips if u.id in texts}, {u.id: u.lang for u in clips}
+        return score(said, trained, langs), score(said, texts, langs)
+
+    verdict, remark = Verdict("unchecked"), ""
+    if lacking := form.lacks() or ("" if clips else "a validation clip that fits the window"):
+        remark = f"The check needs {lacking}."
+    else:
+        texts = _decode(tuned, form, folder, clips[: experiment.options.export_clips])
+        for name, table in {"exported": texts, "trained": trained}.items():
+            write_values(
+                trial / f"{name}.txt", {key: " ".join(table[key].split()) for key in texts}
+            )
+        verdict = Verdict.of(*judge(texts))
+        if verdict.state != "failed":
+            remark = form.calibrate(folder, clips[:_CALIBRATION_CLIPS], judge)
+    write_text(folder / "README.md", model_card(tuned, form, _story(experiment), verdict))
+    return verdict._asdict() | {"library": form.library(tuned), "remark": remark}
+
+
+def _decode(tuned: Tuned, form: Format, folder: Path, clips: list[Utterance]) -> dict[str, str]:
+    meter, texts = Meter(f"checking {form.name}", len(clips)), {}
+    for lang, group in groupby(sorted(clips, key=lambda u: u.lang), lambda u: u.lang):
+        alike, code = list(group), tuned.labeller.language_code(lang)
+        found = form.transcribe(tuned, folder, (u.load() for u in alike), code)
+        for u, text in zip(alike, found, strict=True):
+            texts[u.id] = text
+            meter.advance()
+    return texts
+
+
+def _show(experiment: Experiment) -> None:
+    for name in _names(experiment):
+        record = read_record(_checks(experiment, name) / "check.json")
+        verdict = Verdict(*(record[key] for key in Verdict._fields))
+        state = {"failed": " FAILED.", "inconclusive": " That is too little to judge by."}
+        print(
+            f"  {name}, in {record['library']}: {verdict.in_words()}.{state.get(verdict.state, '')}"
+        )
+        if record["remark"]:
+            print(f"    {record['remark']}")
+    if _names(experiment):
+        print(f"Exports: {_top(experiment)}")
+
+
+def _is_done(experiment: Experiment, name: str) -> bool:
+    return (
+        _ledger(experiment, name).is_done() and (_checks(experiment, name) / "check.json").exists()
+    )
+
+
+def _ledger(experiment: Experiment, name: str) -> Ledger:
+    """One for each format, so that asking for another leaves the rest alone."""
+    story = _story(experiment)
+    inputs = {
+        "model": ModelSource.resolve(str(experiment.folder / "model")).revision,
+        "results": [story.results.get("sets"), story.results.get("checks")],
+        "check": [experiment.options.export_clips, FORMATS[name].lacks()],
+    }
+    return Ledger(_top(experiment), name, inputs, [name])
+
+
+def _story(experiment: Experiment) -> Story:
+    files = (
+        experiment.folder / name for name in ("stats/stats.json", "train.json", "results.json")
+    )
+    records = (read_record(file) if file.exists() else {} for file in files)
+    return Story(experiment.tag, experiment.method, public_command(experiment), *records)
+
+
+def _trained_weights(experiment: Experiment) -> dict[str, "Tensor"]:
+    from asrtune.training.checkpoints import average
+
+    return average(train.chosen_checkpoints(experiment))
+
+
+def _names(experiment: Experiment) -> list[str]:
+    return chosen_formats(experiment.options.export, experiment.family.name, experiment.method)
+
+
+def _top(experiment: Experiment) -> Path:
+    return experiment.folder / "export"
+
+
+def _checks(experiment: Experiment, name: str) -> Path:
+    return _top(experiment) / "checks" / name
+
+
+def _plan(experiment: Experiment) -> Path:
+    return _top(experiment) / "jobs.json"
