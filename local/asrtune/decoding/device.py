@@ -18,14 +18,28 @@ def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
         )
     if precision == "auto" and use_gpu:
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    elif precision == "auto" and torch.cpu.get_capabilities().get("avx512_bf16"):
+        precision = "bf16"
     if precision == "fp16" and not use_gpu:
         raise UserError("precision: fp16 needs a GPU. Use auto, fp32 or bf16.")
+    if not use_gpu:
+        use_fastest_matmul()
     mixed = precision if precision in ("bf16", "fp16") else "no"
     # LayerDrop leaves weights unused. Buffers are made equal when they are needed.
     ddp = DistributedDataParallelKwargs(
         find_unused_parameters=True, broadcast_buffers=False, gradient_as_bucket_view=True
     )
     return Accelerator(cpu=not use_gpu, mixed_precision=mixed, kwargs_handlers=[ddp])
+
+
+def use_fastest_matmul() -> None:
+    """On AMD's CPUs, MKL leaves AVX-512 unused, and oneDNN multiplies over twice as fast.
+
+    Allowing bf16 is torch's only way to choose oneDNN. Without AMX that still computes in fp32.
+    """
+    cpu = torch.cpu.get_capabilities()
+    if "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_bf16") and not cpu.get("amx_bf16"):
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
 
 
 def free_bytes(device: torch.device) -> int:

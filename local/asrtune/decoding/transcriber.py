@@ -1,7 +1,7 @@
 """Decoding in torch."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -77,10 +77,11 @@ class Transcriber:
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
+        """A CPU decodes in fp32, as stock runtimes do there."""
         self.model.eval()
         with (
             torch.inference_mode(),
-            self.accelerator.autocast(),
+            self.accelerator.autocast() if self.accelerator.device.type != "cpu" else nullcontext(),
             out_of_memory_remedy(self.memory_remedy),
         ):
             yield

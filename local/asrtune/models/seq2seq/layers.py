@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, scaled_dot_product_attention
+from torch.nn.functional import dropout
 from torch.utils.checkpoint import checkpoint
+
+from asrtune.models.attention import attend
 
 Apply = Callable[[Tensor], Tensor]
 
@@ -59,7 +61,7 @@ class Attention:
         parts = x.map(self.query), source.map(self.key), source.map(self.value)
         queries, keys, values = (map(self.by_head, part.groups()) for part in parts)
         mixed = [
-            scaled_dot_product_attention(q, k, v, span.bias, self.dropout, causal)
+            attend(q, k, v, span.bias, self.dropout, causal)
             for q, k, v, span in zip(queries, keys, values, source.spans, strict=True)
         ]
         return self.output(torch.cat([m.transpose(1, 2).flatten(0, 1) for m in mixed]).flatten(1))

@@ -1,0 +1,26 @@
+"""Attention, by whichever way is fastest on the device."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+_MAX_KEPT_SCORES = 500 * 500  # for each head; more are computed again in the backward pass
+
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, dropout: float, causal: bool
+) -> Tensor:
+    """A CPU's fused kernel gains nothing from bf16, so there plain products take half the time."""
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16) or dropout or causal:
+        return scaled_dot_product_attention(queries, keys, values, bias, dropout, causal)
+    if queries.shape[2] * keys.shape[2] <= _MAX_KEPT_SCORES:
+        return _plain(queries, keys, values, bias)
+    heads = zip(*(part.split(1, dim=1) for part in (queries, keys, values)), strict=True)
+    options = {"use_reentrant": False, "preserve_rng_state": False}
+    return torch.cat([checkpoint(_plain, *head, bias, **options) for head in heads], dim=1)
+
+
+def _plain(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
+    scores: Tensor = (queries * queries.shape[3] ** -0.5) @ keys.mT
+    return (scores if bias is None else scores + bias.to(scores.dtype)).softmax(-1) @ values
