@@ -24,6 +24,14 @@ def _fresh_accelerate():
     AcceleratorState._reset_state(reset_partial_state=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_of_converted_models(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ASSETS_CACHE", folder := str(tmp_path_factory.mktemp("assets")))
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny():
     source = ModelSource.resolve(TINY)
@@ -35,7 +43,7 @@ def tiny():
 def miniature(tmp_path_factory):
     """Makes a checkpoint with a real model's tokenizer and features, and few random weights."""
 
-    def make(name):
+    def make(name, width=16, positions=64):
         source, folder = ModelSource.resolve(name).folder, tmp_path_factory.mktemp("miniature")
         for file in [*source.glob("*.json"), source / "merges.txt"]:
             if "index" not in file.name:
@@ -43,9 +51,11 @@ def miniature(tmp_path_factory):
         sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
         shape = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
         torch.manual_seed(0)
-        config = WhisperConfig.from_pretrained(source, d_model=16, max_target_positions=64, **shape)
+        config = WhisperConfig.from_pretrained(
+            source, d_model=width, max_target_positions=positions, **shape
+        )
         model = WhisperForConditionalGeneration(config)
-        model.generation_config = GenerationConfig.from_pretrained(source, max_length=64)
+        model.generation_config = GenerationConfig.from_pretrained(source, max_length=positions)
         model.half().save_pretrained(folder)  # as large-v3 is stored
         return folder
 

@@ -17,6 +17,7 @@ import soundfile
 from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import decode, to_wave
 from asrtune.corpus.kaldi import read_values
+from asrtune.scoring.normalise import normalise
 from asrtune.stages.options import configure
 from asrtune.training.examples import Examples
 from asrtune.training.plan import Planner
@@ -38,7 +39,8 @@ def audio_path(name):
 
 
 def speech(name):
-    return to_wave(samples_of(audio_path(name)))
+    """Of a demo clip, or of a file."""
+    return to_wave(samples_of(name if isinstance(name, Path) else audio_path(name)))
 
 
 def samples_of(path, *channel):
@@ -150,10 +152,23 @@ def asrtune(cwd, *arguments):
     return call(cwd, Path(sys.executable).with_name("asrtune"), *arguments)
 
 
+def need(program, package):
+    """Its path. Outside CI, a test is skipped without it."""
+    if not (path := shutil.which(program)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the package {package}")
+    return path
+
+
+def exported_as_trained(chosen, name):
+    """Whether the export's own runtime wrote just what the model did in training."""
+    folder = chosen.folder / "export/checks" / name
+    trained, exported = (read_values(folder / f"{side}.txt") for side in ("trained", "exported"))
+    return any(trained.values()) and trained == {k: normalise(t, "it") for k, t in exported.items()}
+
+
 def sclite(folder):
     """The words and the errors that NIST's scorer finds in the trn files of `folder`."""
-    if not shutil.which("sctk"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Debian's package sctk")
+    need("sctk", "sctk")
     files = ["-r", "ref.trn", "trn", "-h", "hyp.trn", "trn"]
     report = call(folder, "sctk", "sclite", *files, "-i", "rm", "-s", "-o", "rsum", "stdout").stdout
     counts = re.findall(r"\d+", re.search(r"\| Sum +\|.*", report)[0])

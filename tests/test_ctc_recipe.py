@@ -8,7 +8,17 @@ import pytest
 import forms
 from asrtune.corpus.kaldi import read_values
 from asrtune.errors import UserError
-from helpers import ROOT, SENTENCES, STAGES, audio_path, call, experiment, read_json, run_stages
+from helpers import (
+    ROOT,
+    SENTENCES,
+    STAGES,
+    audio_path,
+    call,
+    experiment,
+    exported_as_trained,
+    read_json,
+    run_stages,
+)
 
 STOCK = """
 import json, sys, kaldiio, torch
@@ -45,7 +55,8 @@ def test_the_saved_model_gives_the_scored_text_in_a_new_process(tmp_path, corpus
             "tag": tag,
         }
         chosen = experiment(tmp_path, "max_steps=2", f"model_conf.{setting}", **options)
-        run_stages(chosen, *STAGES)
+        run_stages(chosen, *STAGES, "export")
+        assert exported_as_trained(chosen, "hub" if method == "full" else "lora"), tag
         arguments += [chosen.folder / "model", chosen.data / "test/wav.scp"]
         scored[str(arguments[-2])] = read_values(chosen.folder / "decode/tuned/test/text")
         assert all(scored[str(arguments[-2])].values())

@@ -10,6 +10,7 @@ import torch
 import forms
 import owsm_adapt
 import owsm_models
+from asrtune import api
 from asrtune.corpus.audio import padded
 from asrtune.corpus.kaldi import read_values
 from asrtune.errors import UserError
@@ -22,6 +23,7 @@ from helpers import (
     audio_path,
     call,
     experiment,
+    exported_as_trained,
     read_json,
     run_sh,
     run_stages,
@@ -66,11 +68,25 @@ def test_lora_adapts_and_the_gain_holds_in_stock(tmp_path, memorised_owsm, owsm_
     )
     changed = {name.split(".")[-2] for name in after if not torch.equal(before[name], after[name])}
     assert changed == {"w_1", "w_2", "merge_proj"}
+    run_stages(chosen, "export")
+    assert exported_as_trained(chosen, "hub") and exported_as_trained(chosen, "lora")
+
+
+def test_transcribe_gives_owsms_text_with_its_times(memorised_owsm, owsm_clips):
+    text, audio = owsm_clips[0]
+    for window in ("short", "full"):
+        listener = api.load(memorised_owsm, window=window, device="cpu")
+        assert listener(audio, times=False).text == text
+        cues = listener(audio).segments
+        assert 0 <= cues[0].start < cues[-1].end <= len(audio) / 16000 + 0.04
 
 
 def test_owsm_ctc_goes_through_every_stage(tmp_path, few, small_owsm):
     chosen = experiment(tmp_path, "max_steps=2", data=few, lang="it", model=small_owsm("ctc"))
-    run_stages(chosen, *STAGES)
+    run_stages(chosen, *STAGES, "export")
+    assert exported_as_trained(chosen, "lora")
+    timed = api.load(chosen.folder, device="cpu")(chosen.utterances("test")[0].load())
+    assert " ".join(word.text for word in timed.words) == timed.text != ""
     stock = owsm_models.stock(chosen.folder / "model", lang_sym="<ita>")
     texts = {
         u.id: " ".join(stock.batch_decode(u.load()).split()) for u in chosen.utterances("test")

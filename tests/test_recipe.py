@@ -9,14 +9,19 @@ import sys
 import numpy as np
 import psutil
 import pytest
+from pysubs2 import SSAFile
 from transformers import pipeline
 
+from asrtune import api
 from asrtune.corpus.datadir import read_datadir
 from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.scoring.checks import median_boundary_error
+from asrtune.scoring.counts import score
 from asrtune.stages.experiment import Options
 from helpers import (
     DEMO,
     ROOT,
+    SENTENCES,
     TINY,
     asrtune,
     copy_recipe,
@@ -25,6 +30,7 @@ from helpers import (
     sclite,
     wait_for,
     write_corpus,
+    write_recording,
 )
 
 TAG = "whisper-tiny_lora_it"
@@ -82,6 +88,22 @@ def test_the_stock_pipeline_gives_the_text_that_was_scored(finished, clone):
     assert [output["text"].strip() for output in outputs] == [scored[u.id] for u in clips]
 
 
+def test_transcribe_gives_the_short_window_text_and_timed_subtitles(finished, clone, tmp_path):
+    clips, listener = read_datadir(clone / "data/test"), api.load(finished[1], window="short")
+    found = listener.transcribe((u.load() for u in clips), times=False)
+    scored = read_values(finished[1] / "decode/tuned_short/test/text")
+    assert [result.text for result in found] == list(scored.values())
+
+    names = [name for name in SENTENCES if DEMO[name]["split"] == "test"]
+    cues = write_recording(tmp_path / "talk", [part for name in names for part in (0.8, name)])[1]
+    options = ["--format", "srt", "--window", "short"]
+    printed = asrtune(clone, "transcribe", tmp_path / "talk.flac", *options).stdout
+    written = [(c.plaintext, c.start / 1000, c.end / 1000) for c in SSAFile.from_string(printed)]
+    assert median_boundary_error({"": cues}, {"": written}, "it") < 0.3
+    said, heard = ({"": " ".join(cue[0] for cue in side)} for side in (cues, written))
+    assert score(said, heard, "it").error_rate < 25
+
+
 def test_the_score_command_gives_the_objects_of_results_json(finished, clone):
     files = clone / "data/test/text", finished[1] / "decode/tuned/test/text"
     printed = json.loads(asrtune(clone, "score", *files, "--lang", "it", "--json").stdout)
@@ -122,7 +144,9 @@ def test_two_experiments_are_compared_on_the_clips_that_they_share(finished, clo
 
 def test_a_rerun_does_nothing_and_needs_no_network(finished, clone):
     logs = {path: path.stat().st_mtime_ns for path in finished[1].glob("log/*.log")}
-    result = run_sh(clone, root=clone, VIRTUAL_ENV=sys.prefix, HF_HUB_OFFLINE="1")
+    result = run_sh(
+        clone, "--stop_stage", 5, root=clone, VIRTUAL_ENV=sys.prefix, HF_HUB_OFFLINE="1"
+    )
     assert result.stdout.count("Up to date") == 4 and "The tuned model is better" in result.stdout
     assert {path: path.stat().st_mtime_ns for path in logs} == logs
 
@@ -162,7 +186,10 @@ def test_more_ranks_than_gpus_are_refused(tmp_path, corpus, mini):
 
 def test_help_needs_no_set_up_and_names_every_option_of_an_experiment(clone):
     result = run_sh(clone, "--help", root=clone, VIRTUAL_ENV="", CONDA_PREFIX="")
-    assert all(f"  --{name} " in result.stdout for name in Options.model_fields.keys() - {"cwd"})
+    assert all(
+        f"  --{name} " in result.stdout
+        for name in Options.model_fields.keys() - {"cwd", "recipe_defaults"}
+    )
     assert not (clone / ".venv").exists()
 
 
@@ -197,8 +224,24 @@ def test_a_broken_install_is_noticed_before_stage_1(tmp_path):
 
 
 def test_only_the_work_of_training_and_decoding_imports_torch():
-    stages = ["__main__", "options", "fetch", "prepare", "stats", "train", "decode", "score"]
-    modules = ["cli", "jobs.__main__", "models.whisper.labels", *(f"stages.{s}" for s in stages)]
+    stages = [
+        "__main__",
+        "options",
+        "fetch",
+        "prepare",
+        "stats",
+        "train",
+        "decode",
+        "score",
+        "export",
+    ]
+    modules = [
+        "cli",
+        "api",
+        "jobs.__main__",
+        "models.whisper.labels",
+        *(f"stages.{s}" for s in stages),
+    ]
     code = (
         f"import sys, {', '.join(f'asrtune.{m}' for m in modules)}; print('torch' in sys.modules)"
     )

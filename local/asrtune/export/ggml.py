@@ -5,6 +5,7 @@ import shutil
 import struct
 import subprocess
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,6 +20,7 @@ from asrtune.jobs.resources import thread_count
 
 PROGRAM = "whisper-cli"
 _FILE = "ggml-model.bin"
+_CLIPS_PER_CALL = 4  # so that progress shows
 _MAGIC = 0x67676D6C
 _HEADER = (
     "vocab_size", "max_source_positions", "d_model", "encoder_attention_heads", "encoder_layers",
@@ -72,22 +74,28 @@ class Ggml(WhisperFormat):
     def transcribe(
         self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
     ) -> Iterable[str]:
-        with TemporaryDirectory() as scratch:
-            files = []
-            for number, clip in enumerate(clips):
-                files.append(Path(scratch, f"{number}.wav"))
-                soundfile.write(files[-1], clip, SAMPLE_RATE)
-            command = [*_call(folder / _FILE, code), "-t", str(thread_count()), *map(str, files)]
-            result = subprocess.run(command, capture_output=True, check=False)
-            texts = [Path(f"{file}.txt") for file in files]
-            if result.returncode or not all(map(Path.exists, texts)):
-                cause = result.stderr.decode(errors="replace").strip()[-500:]
-                raise UserError(f"{PROGRAM} exited {result.returncode}:\n{cause}")
-            return [text.read_text("utf-8", errors="replace") for text in texts]
+        clips = iter(clips)
+        while some := list(islice(clips, _CLIPS_PER_CALL)):
+            yield from _decode(folder, some, code)
 
     def usage(self, tuned: Tuned, code: str | None) -> str:
         call = " ".join(_call(Path(_FILE), code))
         return f"```sh\n{call} audio.wav\n```\n\nWithout `-l`, whisper.cpp expects English."
+
+
+def _decode(folder: Path, clips: list[Wave], code: str | None) -> list[str]:
+    with TemporaryDirectory() as scratch:
+        files = []
+        for number, clip in enumerate(clips):
+            files.append(Path(scratch, f"{number}.wav"))
+            soundfile.write(files[-1], clip, SAMPLE_RATE)
+        command = [*_call(folder / _FILE, code), "-t", str(thread_count()), *map(str, files)]
+        result = subprocess.run(command, capture_output=True, check=False)
+        texts = [Path(f"{file}.txt") for file in files]
+        if result.returncode or not all(map(Path.exists, texts)):
+            cause = result.stderr.decode(errors="replace").strip()[-500:]
+            raise UserError(f"{PROGRAM} exited {result.returncode}:\n{cause}")
+        return [text.read_text("utf-8", errors="replace") for text in texts]
 
 
 def _call(model: Path, code: str | None) -> list[str]:

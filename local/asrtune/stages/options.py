@@ -118,7 +118,7 @@ def _recipe_defaults(recipe: Path) -> Layer:
 def _edited_defaults(earlier: Options, recipe: Path) -> dict[str, Any]:
     """A line of conf/recipe.yaml that has changed since the last run counts as given now."""
     origin, typed = _recipe_defaults(recipe)
-    if not typed:
+    if not (typed and earlier.recipe_defaults):
         return {}
     values = _absolute(dict(typed), recipe)
     build(Options, [(origin, values)])

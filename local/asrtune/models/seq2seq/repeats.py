@@ -1,14 +1,21 @@
 """Telling a repetition loop from speech. A compression ratio would depend on the script."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 _PHRASE_TOKENS = 8
+_MAX_REPEATS_PER_SECOND = 4
 
 
 def repeats(tokens: Sequence[int]) -> bool:
     """Whether most phrases have come before."""
     phrases = _phrases(tokens)
     return 2 * len(set(phrases)) < len(phrases)
+
+
+def stutters(tokens: Sequence[int], seconds: float) -> bool:
+    """Whether one phrase comes more often than anyone could say it."""
+    return max(Counter(_phrases(tokens)).values(), default=0) > _MAX_REPEATS_PER_SECOND * seconds
 
 
 def before_repeats(tokens: Sequence[int]) -> Sequence[int]:

@@ -14,7 +14,7 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.jobs.resources import thread_count
 from asrtune.models.runtime import Precision
-from asrtune.models.seq2seq.repeats import before_repeats, repeats
+from asrtune.models.seq2seq.repeats import before_repeats, repeats, stutters
 from asrtune.models.transcript import Transcript
 from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
 
@@ -88,12 +88,9 @@ class FastWhisper:
         return np.ascontiguousarray([self._extractor(w, padding=0) for w in windows], np.float32)
 
     def _decode(self, windows: list[Wave], prefix: list[int], timed: bool) -> list[Transcript]:
+        features, seconds = self._features(windows), len(windows[0]) / SAMPLE_RATE
         # Only a loop writes more tokens than there are frames.
-        frames = round(len(windows[0]) / SAMPLE_RATE / FRAME_SECONDS)
-        limit, features = (
-            min(self.labeller.max_positions - len(prefix), frames),
-            self._features(windows),
-        )
+        limit = min(self.labeller.max_positions - len(prefix), round(seconds / FRAME_SECONDS))
 
         def search(rows: Sequence[int], penalty: float) -> list[Sequence[int]]:
             chosen = features[list(rows)]
@@ -107,7 +104,11 @@ class FastWhisper:
             return [result.sequences_ids[0] for result in results]
 
         found = search(range(len(windows)), 1)
-        looped = [n for n, tokens in enumerate(found) if len(tokens) >= limit and repeats(tokens)]
+        looped = [
+            n
+            for n, tokens in enumerate(found)
+            if stutters(tokens, seconds) or (len(tokens) >= limit and repeats(tokens))
+        ]
         pending = looped
         for penalty in _REPETITION_PENALTIES:
             for n, tokens in zip(pending, search(pending, penalty) if pending else (), strict=True):

@@ -7,15 +7,16 @@ from typing import Any
 def transcribe(
     folder: str, clips: Iterable[Any], language: str | None, base: str | None = None
 ) -> Iterator[str]:
-    from transformers import GenerationConfig, WhisperForConditionalGeneration, pipeline
+    from transformers import AutoModelForSpeechSeq2Seq, AutoProcessor, GenerationConfig, pipeline
 
-    model = WhisperForConditionalGeneration.from_pretrained(base or folder, dtype="float32")
+    model = AutoModelForSpeechSeq2Seq.from_pretrained(base or folder, dtype="float32")
     if base:
         from peft import PeftModel
 
         model = PeftModel.from_pretrained(model, folder, torch_device="cpu").merge_and_unload()
         model.generation_config = GenerationConfig.from_pretrained(folder)
-    parts = {"tokenizer": folder, "feature_extractor": folder}
+    processor = AutoProcessor.from_pretrained(folder)
+    parts = {"tokenizer": processor.tokenizer, "feature_extractor": processor.feature_extractor}
     recognise = pipeline("automatic-speech-recognition", model, device="cpu", **parts)
     options = {"num_beams": 1, "max_new_tokens": model.config.max_target_positions - 4}
     for clip in clips:  # for more than 30 s, add return_timestamps=True
