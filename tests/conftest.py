@@ -43,12 +43,12 @@ def tiny():
 def miniature(tmp_path_factory):
     """Makes a checkpoint with a real model's tokenizer and features, and few random weights."""
 
-    def make(name, width=16, positions=64):
+    def make(name, width=16, inner=32, positions=64):
         source, folder = ModelSource.resolve(name).folder, tmp_path_factory.mktemp("miniature")
         for file in [*source.glob("*.json"), source / "merges.txt"]:
             if "index" not in file.name:
                 shutil.copyfile(file, folder / file.name)
-        sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
+        sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": inner}
         shape = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
         torch.manual_seed(0)
         config = WhisperConfig.from_pretrained(

@@ -21,7 +21,7 @@ from asrtune.export.hub import Hub
 from asrtune.export.verdict import Verdict
 from asrtune.models.source import ModelSource
 from asrtune.models.whisper import Whisper
-from asrtune.scoring.bootstrap import shows_loss
+from asrtune.scoring.bootstrap import shows_no_loss
 from asrtune.scoring.counts import score
 from helpers import (
     SENTENCES,
@@ -40,8 +40,10 @@ from helpers import (
 def exported(tmp_path_factory):
     """whisper-tiny after two steps of LoRA, whose checkpoints are averaged."""
     folder = tmp_path_factory.mktemp("private")
-    table = write_corpus(folder / "c.csv", SENTENCES[:8], ["train"] * 4 + ["valid"] * 3 + ["test"])
-    settings = ["max_steps=2", "validate_every_steps=1", "freeze_layers=1", "warmup_share=0"]
+    table = write_corpus(
+        folder / "c.csv", SENTENCES[8:16], ["train"] * 4 + ["valid"] * 3 + ["test"]
+    )
+    settings = ["max_steps=2", "validate_every_steps=1", "freeze_layers=1", "lr=1e-4"]
     chosen = experiment(folder, *settings, data=table, lang="it", model=TINY)
     run_stages(chosen, "prepare", "stats", "train", "export")
     return chosen
@@ -66,16 +68,19 @@ def test_an_export_fails_only_beyond_the_interval(trained, export, state):
     assert Verdict.of(scored(*trained), scored(*export)).state == state
 
 
-def test_a_faster_way_is_refused_for_a_clear_or_a_large_loss():
-    assert not shows_loss(scored(*[1] * 20), scored(*[1] * 19, 2))
-    assert shows_loss(scored(*[1] * 20), scored(*[1] * 19, 9))
-    assert shows_loss(scored(*[1] * 200), scored(*[1] * 190, *[2] * 10))
+def test_a_faster_way_is_refused_for_a_clear_or_a_large_loss_or_too_few_clips():
+    assert shows_no_loss(scored(*[1] * 20), scored(*[1] * 19, 2))
+    assert not shows_no_loss(scored(*[1] * 20), scored(*[1] * 19, 9))
+    assert not shows_no_loss(scored(*[1] * 200), scored(*[1] * 190, *[2] * 10))
+    assert not shows_no_loss(scored(1, 1, 1), scored(1, 1, 1))
 
 
-def test_formats_follow_the_family_and_the_method(tmp_path, corpus, small_ctc):
-    assert chosen_formats(None, "whisper", "lora") == ["hub", "lora", "ctranslate2"]
-    assert chosen_formats("GGML, ct2", "whisper", "full") == ["ctranslate2", "ggml"]
-    assert chosen_formats("all", "ctc", "full") == ["hub"]
+def test_formats_follow_the_family_and_the_method(tmp_path, corpus, small_ctc, tiny, mini):
+    whisper, odd, ctc = (ModelSource.resolve(str(f)) for f in (tiny, mini, small_ctc("hubert")))
+    assert chosen_formats(None, odd, "full") == ["hub"]
+    assert chosen_formats(None, whisper, "lora") == ["hub", "lora", "ctranslate2"]
+    assert chosen_formats("GGML, ct2", whisper, "full") == ["ctranslate2", "ggml"]
+    assert chosen_formats("all", ctc, "full") == ["hub"]
     for typed, message in {"ggml": "is for Whisper", "onnx": "no format onnx"}.items():
         with pytest.raises(UserError, match=message):
             experiment(tmp_path, data=corpus, lang="it", model=small_ctc("hubert"), export=typed)
@@ -83,7 +88,8 @@ def test_formats_follow_the_family_and_the_method(tmp_path, corpus, small_ctc):
 
 def test_the_hub_folder_and_the_adapter_write_what_was_trained(exported):
     assert exported_as_trained(exported, "hub") and exported_as_trained(exported, "lora")
-    assert read_json(exported.folder / "export/checks/ctranslate2/check.json")["exported"] < 60
+    check = read_json(exported.folder / "export/checks/ctranslate2/check.json")
+    assert check["exported"] <= check["trained"] + 10 < 50
     assert (exported.folder / "export/lora/adapter_model.safetensors").stat().st_size < 5e6
 
 
@@ -144,7 +150,7 @@ def test_a_spoilt_export_fails_the_stage_and_does_not_count(exported, tmp_path, 
 
 def test_a_model_with_128_bins_exports_with_its_features_and_tokens(miniature, tmp_path):
     need("whisper-cli", "whisper.cpp")
-    folder = miniature("openai/whisper-large-v3-turbo", width=64)
+    folder = miniature("openai/whisper-large-v3-turbo", width=64, inner=256)
     tuned = Tuned(folder, ModelSource.resolve(str(folder)), None, None)
     for name in ("ctranslate2", "ggml"):
         FORMATS[name].write(tuned, tmp_path / name)

@@ -63,9 +63,9 @@ def test_the_demo_runs_in_a_folder_of_its_own(installed, tiny, tmp_path):
     assert (tmp_path / "asrtune_demo/data/test/text").exists()
 
 
-def test_a_new_recipe_moves_and_runs_every_stage_offline(installed, tmp_path, corpus, mini):
+def test_a_new_recipe_moves_and_runs_every_stage_offline(installed, tmp_path, corpus, tiny):
     run = partial(offline, tmp_path, installed / "asrtune")
-    run("new", "first", "--lang", "ITA", "--model", mini, "--data", corpus.name)
+    run("new", "first", "--lang", "ITA", "--model", TINY, "--data", corpus.name)
     recipe = shutil.move(tmp_path / "first", tmp_path / "my JOB's $dir")
     assert not [path for path in recipe.rglob("*") if path.is_symlink()]
     with open(recipe / "cmd.sh", "a") as script:

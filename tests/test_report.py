@@ -65,7 +65,7 @@ def test_it_opens_alone_with_the_verdict_first(page, report):
     assert not page.complaints and "private" not in report.read_text()
     assert page.locator("h2").first.inner_text() == "No clear difference"
     text = page.inner_text("body")
-    for said in ("95% interval", "By speaker", "By duration", "words invented", "file not found"):
+    for said in ("95% interval", "By speaker", "By language", "words invented", "file not found"):
         assert said in text
     assert page.locator("polyline.loss").bounding_box()["width"] > 100
     assert page.locator("circle.checks").count() == 2

@@ -89,6 +89,7 @@ def test_all_stages_run_with_training_on_two_nodes_and_outlive_a_time_limit(tmp_
         "decode.checks=no",
     ):
         options += ["--set", setting]
+    options += ["--export", "hub"]
     run, folder = (
         start(tmp_path, "env", f"VIRTUAL_ENV={sys.prefix}", clone / "run.sh", *options),
         tmp_path / "exp/t",
@@ -102,4 +103,4 @@ def test_all_stages_run_with_training_on_two_nodes_and_outlive_a_time_limit(tmp_
     summary = read_json(folder / "train.json")
     assert summary["steps"] == 8 and summary["resumed_from_step"] >= 4
     assert read_json(folder / "results.json")["sets"]["test"]["tuned"]["missing"] == []
-    assert (folder / "log/decode.2.log").exists()
+    assert (folder / "log/decode.2.log").exists() and (folder / "export/hub").exists()

@@ -19,7 +19,7 @@ _MAX_BLOCKS = 10  # of 30 s; the rest of a longer recording is not used
 def audio_files(folder: Path) -> list[Path]:
     """At any depth, but none that is hidden."""
     named = (path for path in folder.rglob("[!.]*") if has_audio_suffix(path.name))
-    seen = (path for path in named if "/." not in str(path.relative_to(folder)))
+    seen = (path for path in named if "/." not in f"/{path.relative_to(folder)}")
     return sorted(path for path in seen if not path.is_dir())
 
 

@@ -6,6 +6,7 @@ from asrtune.export.ctranslate2 import FasterWhisper
 from asrtune.export.format import Format
 from asrtune.export.ggml import Ggml
 from asrtune.export.hub import Hub
+from asrtune.models.source import ModelSource
 
 FORMATS: dict[str, Format] = {f.name: f for f in (Hub(), Adapter(), FasterWhisper(), Ggml())}
 _ALIASES = {
@@ -13,9 +14,9 @@ _ALIASES = {
 }  # fmt: skip
 
 
-def chosen_formats(typed: str | None, family: str, method: str) -> list[str]:
+def chosen_formats(typed: str | None, base: ModelSource, method: str) -> list[str]:
     """From what --export says. An empty `method` is one that is not settled yet."""
-    fitting = [name for name, f in FORMATS.items() if not f.obstacle(family, method)]
+    fitting = [name for name, f in FORMATS.items() if not f.obstacle(base, method)]
     words = (typed or "default").lower().replace(",", " ").split()
     groups = {"default": [n for n in fitting if FORMATS[n].by_default], "all": fitting, "none": []}
     names = [name for word in words for name in groups.get(word, [_ALIASES.get(word, word)])]
@@ -24,6 +25,6 @@ def chosen_formats(typed: str | None, family: str, method: str) -> list[str]:
             raise UserError(
                 f"--export: no format {name}. There are: {', '.join([*FORMATS, *groups])}."
             )
-        if obstacle := FORMATS[name].obstacle(family, method):
+        if obstacle := FORMATS[name].obstacle(base, method):
             raise UserError(f"--export {name} {obstacle}. Write --export default.")
     return [name for name in FORMATS if name in names]

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from asrtune.corpus.audio import Wave
 from asrtune.export.format import Format, Tuned, python_usage
+from asrtune.models.source import ModelSource
 
 
 class Adapter(Format):
     name = "lora"
 
-    def obstacle(self, family: str, method: str) -> str:
+    def obstacle(self, base: ModelSource, method: str) -> str:
         return "needs --method lora" if method == "full" else ""
 
     def library(self, tuned: Tuned) -> str:

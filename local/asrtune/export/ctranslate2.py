@@ -12,7 +12,7 @@ from asrtune.models.about import About
 from asrtune.models.source import ModelSource
 from asrtune.models.whisper.converted import CTranslate2
 from asrtune.models.window import Fit
-from asrtune.scoring.bootstrap import shows_loss, telling_metric
+from asrtune.scoring.bootstrap import shows_no_loss, telling_metric
 
 
 def transcribe(folder: str, clips: Iterable[Any], language: str | None) -> Iterator[str]:
@@ -51,7 +51,7 @@ class FasterWhisper(WhisperFormat):
         fit: Fit = "short" if about.short_window_seconds else "full"
         runtime = CTranslate2().load(folder, about.model_conf, 1, "int8")
         trained, quantised = judge({u.id: t.text for u, t in decode_clips(runtime, clips, fit)})
-        precision = "fp32" if shows_loss(trained, quantised) else "int8"
+        precision = "int8" if shows_no_loss(trained, quantised) else "fp32"
         about.write(folder, precision=precision)
         metric = telling_metric(trained)
         return (

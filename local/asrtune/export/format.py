@@ -14,7 +14,7 @@ from asrtune.corpus.datadir import Utterance
 from asrtune.models import family_of
 from asrtune.models.about import About
 from asrtune.models.family import Family, Labeller
-from asrtune.models.source import ModelSource
+from asrtune.models.source import ModelSource, read_json
 from asrtune.scoring.counts import Score
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Format(ABC):
     by_default = True
     cost = 1  # of its check, beside those of the others
 
-    def obstacle(self, family: str, method: str) -> str:
+    def obstacle(self, base: ModelSource, method: str) -> str:
         """Why a model cannot have this form."""
         return ""
 
@@ -83,8 +83,12 @@ class Format(ABC):
 
 
 class WhisperFormat(Format):
-    def obstacle(self, family: str, method: str) -> str:
-        return "" if family == "whisper" else "is for Whisper models"
+    def obstacle(self, base: ModelSource, method: str) -> str:
+        if family_of(base).name != "whisper":
+            return "is for Whisper models"
+        config = read_json(base.folder / "config.json")
+        sizes = config["max_source_positions"], config["max_target_positions"]
+        return "" if sizes == (1500, 448) else "needs Whisper's usual window and length of text"
 
 
 def python_usage(function: Callable[..., object], code: str | None, base: str = "") -> str:

@@ -37,10 +37,13 @@ def paired_gain(first: Score, second: Score, metric: Metric) -> Gain:
     return Gain(points, low, high, "better" if low > 0 else "worse")
 
 
-def shows_loss(usual: Score, faster: Score) -> bool:
-    """Whether `faster` is worse by more than noise, or by more than can be put up with."""
-    gain = paired_gain(usual, faster, telling_metric(usual))
-    return gain.verdict == "worse" or gain.points < -TOLERANCE_POINTS
+def shows_no_loss(usual: Score, faster: Score) -> bool:
+    """Whether a loss would be seen, and `faster` has none that is beyond noise, or large."""
+    metric = telling_metric(usual)
+    if len(usual.pairs) < MIN_UTTERANCES or usual.total.rate(metric) >= 100:
+        return False
+    gain = paired_gain(usual, faster, metric)
+    return gain.verdict != "worse" and gain.points >= -TOLERANCE_POINTS
 
 
 def telling_metric(result: Score) -> Metric:

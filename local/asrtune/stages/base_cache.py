@@ -8,7 +8,7 @@ from asrtune.corpus.datadir import Utterance
 from asrtune.files import digest
 from asrtune.stages.experiment import Experiment
 
-_METHOD = 2  # of decoding; a change gets a new number, so that base and tuned are decoded alike
+_METHOD = 3  # of decoding; a change gets a new number, so that base and tuned are decoded alike
 
 
 def base_transcripts(

@@ -166,7 +166,7 @@ def _trained_weights(experiment: Experiment) -> dict[str, "Tensor"]:
 
 
 def _names(experiment: Experiment) -> list[str]:
-    return chosen_formats(experiment.options.export, experiment.family.name, experiment.method)
+    return chosen_formats(experiment.options.export, experiment.source, experiment.method)
 
 
 def _top(experiment: Experiment) -> Path:

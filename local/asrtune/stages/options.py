@@ -196,7 +196,7 @@ def _experiment(
     known = earlier.source if earlier else resolved
     source = ModelSource.resolve(options.model, known, workdir / "dump/models")
     train, decode = _settings(options, root, source, method)
-    chosen_formats(options.export, family_of(source).name, method or "")  # refused now, not last
+    chosen_formats(options.export, source, method or "")  # refused now, not last
     fixed = {s.name: s for s in [*(earlier.scorers if earlier else []), source]}
     scorers = [
         ModelSource.resolve(name, fixed.get(name), workdir / "dump/models")

@@ -14,7 +14,7 @@ from asrtune.models.family import Labeller
 from asrtune.models.transcript import Transcript
 from asrtune.models.window import Fit
 from asrtune.progress import Meter
-from asrtune.scoring.bootstrap import shows_loss
+from asrtune.scoring.bootstrap import shows_no_loss
 from asrtune.scoring.counts import Metric, Score, score
 from asrtune.training import team
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
@@ -50,7 +50,8 @@ class Validator:
 def short_window_seconds(validator: Validator, config: TrainConfig, confirmed: Score) -> float:
     """The longest clip that the model can be trusted with in a short window, or 0."""
     labeller = validator.transcriber.labeller
-    if checking_fit(config, labeller) == "full" or shows_loss(confirmed, validator.run("short")):
+    is_taught = checking_fit(config, labeller) != "full"
+    if not (is_taught and shows_no_loss(confirmed, validator.run("short"))):
         return 0
     return min(math.ceil(max(u.seconds for u in validator.utterances)), labeller.window_seconds)
 

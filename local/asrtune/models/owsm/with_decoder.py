@@ -79,9 +79,7 @@ class OwsmWithDecoder(OwsmRecogniser):
             ends = labeller.blank, labeller.specials.end
             return JointDecoder(decoder, [scores[n] for n in chosen], config.ctc_weight, *ends)
 
-        return groups.as_given(
-            write_texts(start, encoded, labeller, lang, config.beam_size, identify)
-        )
+        return write_texts(start, groups, encoded, labeller, lang, config.beam_size, identify)
 
     def transcribe_timed(
         self, windows: Sequence[Wave], lang: str, config: DecodeConfig
@@ -93,9 +91,7 @@ class OwsmWithDecoder(OwsmRecogniser):
             decoder = CachedDecoder(self._decoder(), encoded, chosen)
             return Timed(decoder, labeller.times, labeller.specials.end)
 
-        return groups.as_given(
-            write_texts(start, encoded, labeller, lang, config.beam_size, timed=True)
-        )
+        return write_texts(start, groups, encoded, labeller, lang, config.beam_size, timed=True)
 
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         def listen(window: Wave) -> partial[CachedDecoder]:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -83,6 +84,10 @@ class Groups:
     def sounds(self, framing: Framing) -> list[Sound]:
         return [_sound(group, framing) for group in self.windows]
 
+    def sounding_seconds(self) -> list[float]:
+        """Of each window, less its padding."""
+        return [_sounding(w.audio != 0) / SAMPLE_RATE for group in self.windows for w in group]
+
     def text(self, label: Callable[[Window], Labels]) -> Text:
         fed, scored, targets, offset = [], [], list[int](), 0
         for group in self.windows:
@@ -121,5 +126,8 @@ def _sound(windows: Sequence[Window], framing: Framing) -> Sound:
         layout = abridge(
             framing.frames(samples), framing.full_frames, framing.frame_seconds, phases
         )
-    sounding = samples - int(np.flip(audio.any(axis=0)).argmax())
-    return Sound(torch.from_numpy(audio), sounding, frames, bands, layout)
+    return Sound(torch.from_numpy(audio), _sounding(audio.any(axis=0)), frames, bands, layout)
+
+
+def _sounding(is_sound: NDArray[np.bool_]) -> int:
+    return len(is_sound) - int(np.flip(is_sound).argmax())

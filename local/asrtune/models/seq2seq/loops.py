@@ -9,6 +9,7 @@ from asrtune.models.seq2seq.repeats import repeats
 from asrtune.models.seq2seq.search import Decoder, search
 
 TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
+_TOKENS_BETWEEN_LOOKS = 16
 
 
 def search_without_loops(
@@ -28,11 +29,16 @@ def search_without_loops(
     for seed, temperature in enumerate(TEMPERATURES):
         if pending:
             sampler = _Sampler(start(pending), temperature, seed)
-            retried = search(sampler, prefix, end, [max_tokens[n] for n in pending], beam_size=1)
+            limits = [max_tokens[n] for n in pending]
+            retried = search(sampler, prefix, end, limits, beam_size=1, is_hopeless=_loops_again)
             for n, text in zip(pending, retried, strict=True):
                 found[n] = text
             pending = [n for n in pending if repeats(found[n])]
     return found, looped
+
+
+def _loops_again(tokens: Sequence[int]) -> bool:
+    return len(tokens) % _TOKENS_BETWEEN_LOOKS == 0 and repeats(tokens)
 
 
 class _Sampler:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+MAX_TOKENS_PER_SECOND = 50  # fast speech has 30, in a script that is spelt in bytes
 _PHRASE_TOKENS = 8
 _MAX_REPEATS_PER_SECOND = 4
 

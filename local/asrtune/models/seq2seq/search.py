@@ -1,6 +1,6 @@
 """Batched beam search over any decoder with a cache. A beam of one is greedy search."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -24,7 +24,12 @@ class _Hypothesis(NamedTuple):
 
 
 def search(
-    decoder: Decoder, prefix: Sequence[int], end: int, max_tokens: Sequence[int], beam_size: int
+    decoder: Decoder,
+    prefix: Sequence[int],
+    end: int,
+    max_tokens: Sequence[int],
+    beam_size: int,
+    is_hopeless: Callable[[Sequence[int]], bool] = lambda tokens: False,
 ) -> list[tuple[int, ...]]:
     """For each clip, the tokens after `prefix` that are likeliest per token.
 
@@ -46,9 +51,10 @@ def search(
             ]
             candidates.sort(key=lambda candidate: -candidate.log_probability)
             length = len(candidates[0].tokens)
+            is_over = length >= max_tokens[clip] or is_hopeless(candidates[0].tokens)
             for candidate in candidates[:beam_size]:
                 ended = candidate.tokens[-1] == end
-                if ended or length >= max_tokens[clip]:
+                if ended or is_over:
                     text = candidate.tokens[:-1] if ended else candidate.tokens
                     finished[clip].append((candidate.log_probability / length, text))
             growing = [c for c in candidates if c.tokens[-1] != end][:beam_size]
@@ -56,7 +62,7 @@ def search(
             settled = (
                 len(leading) == beam_size and growing[0].log_probability / length <= leading[-1]
             )
-            if not settled and length < max_tokens[clip]:
+            if not (settled or is_over):
                 positions.append(position)
                 survivors[clip] = growing
         beams = survivors

@@ -18,14 +18,17 @@ class Timed:
         latest = tokens[:, -1].tolist()
         rows = zip(self._stamps or [()] * len(tokens), latest, strict=True)
         self._stamps = [(*stamps, token) if token in times else stamps for stamps, token in rows]
-        for row, stamps in zip(scores, self._stamps, strict=True):
+        for row, stamps, token in zip(scores, self._stamps, latest, strict=True):
             if len(stamps) % 2:
-                row[self._end] = row[times.start : stamps[-1] + 1] = -torch.inf
+                self._within_segment(row, stamps[-1], token)
             else:
                 ending = row[self._end].clone()
                 row[: max(stamps, default=times.start)] = row[times.stop :] = -torch.inf
                 row[self._end] = ending if stamps else -torch.inf
         return scores
+
+    def _within_segment(self, scores: Tensor, start: int, latest: int) -> None:
+        scores[self._end] = scores[self._times.start : start + 1] = -torch.inf
 
     def keep(self, rows: list[int], clips: list[int]) -> None:
         self._decoder.keep(rows, clips)

@@ -14,9 +14,9 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.jobs.resources import thread_count
 from asrtune.models.runtime import Precision
-from asrtune.models.seq2seq.repeats import before_repeats, repeats, stutters
+from asrtune.models.seq2seq.repeats import MAX_TOKENS_PER_SECOND, before_repeats, repeats, stutters
 from asrtune.models.transcript import Transcript
-from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
+from asrtune.models.whisper.labels import WhisperLabeller
 
 _COMPUTE_TYPES = {"fp32": "float32", "int8": "int8"}
 _BUCKET_SECONDS = 180  # of windows that are decoded together
@@ -89,8 +89,9 @@ class FastWhisper:
 
     def _decode(self, windows: list[Wave], prefix: list[int], timed: bool) -> list[Transcript]:
         features, seconds = self._features(windows), len(windows[0]) / SAMPLE_RATE
-        # Only a loop writes more tokens than there are frames.
-        limit = min(self.labeller.max_positions - len(prefix), round(seconds / FRAME_SECONDS))
+        limit = min(
+            self.labeller.max_positions - len(prefix), round(seconds * MAX_TOKENS_PER_SECOND)
+        )
 
         def search(rows: Sequence[int], penalty: float) -> list[Sequence[int]]:
             chosen = features[list(rows)]

@@ -82,9 +82,7 @@ class WhisperRecogniser(Recogniser):
     ) -> list[Transcript]:
         groups = Groups.to_decode(windows, lang, abridged)
         start, encoded = self._hear(groups)
-        return groups.as_given(
-            write_texts(start, encoded, self.labeller, lang, config.beam_size, identify)
-        )
+        return write_texts(start, groups, encoded, self.labeller, lang, config.beam_size, identify)
 
     def transcribe_timed(
         self, windows: Sequence[Wave], lang: str, config: DecodeConfig
@@ -95,9 +93,7 @@ class WhisperRecogniser(Recogniser):
         def timed(chosen: Sequence[int]) -> WhisperTimed:
             return WhisperTimed(start(chosen), labeller.times, labeller.specials.end)
 
-        return groups.as_given(
-            write_texts(timed, encoded, labeller, lang, config.beam_size, timed=True)
-        )
+        return write_texts(timed, groups, encoded, labeller, lang, config.beam_size, timed=True)
 
     def _hear(self, groups: Groups) -> tuple[partial[CachedDecoder], Ragged]:
         generation = self.network.generation_config

@@ -1,4 +1,4 @@
-"""Whisper's own rules for timestamps, on top of those that it shares with OWSM."""
+"""Whisper's own rules for timestamps, where they differ from OWSM's."""
 
 import torch
 from torch import Tensor
@@ -17,3 +17,7 @@ class WhisperTimed(Timed):
         is_time = scores[:, first:].logsumexp(-1) > scores[:, :first].amax(-1)
         scores[:, :first].masked_fill_(is_time[:, None], -torch.inf)
         return scores
+
+    def _within_segment(self, scores: Tensor, start: int, latest: int) -> None:
+        """A segment is never empty, and may be left open at the end of a window."""
+        scores[self._times.start : self._times.stop if latest == start else start + 1] = -torch.inf
