@@ -16,6 +16,7 @@ import pysubs2
 import soundfile
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave, decode, to_wave
+from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder
@@ -49,7 +50,7 @@ def held_out_music(folder: Path) -> list[Path]:
 
 def record(
     path: Path,
-    lines: Sequence[Line],
+    lines: Sequence[Line | Utterance],
     music: Sequence[Path],
     rng: np.random.Generator,
     late: Sequence[float] = (),
@@ -59,7 +60,7 @@ def record(
     delays = [*late] or [0.0] * len(lines)
     for line, delay, before in zip(lines, delays, [0.0, *delays], strict=False):
         pause = min(rng.lognormal(-0.6, 0.7), 3) + 0.1 + max(before - delay, 0)
-        if rng.random() < _INTERLUDE_SHARE:
+        if music and rng.random() < _INTERLUDE_SHARE:
             piece = read_sound(music[int(rng.integers(len(music)))])
             parts.append(0.5 * np.roll(piece, rng.integers(len(piece)))[: 10 * SAMPLE_RATE])
         parts += [np.zeros(round(pause * SAMPLE_RATE), np.float32), line.load()]

@@ -4,6 +4,7 @@ Its weights are run here in NumPy. Its own runtimes are torch, which stage 1 doe
 ONNX Runtime, which reports to its maker.
 """
 
+import math
 from functools import cache
 from importlib.metadata import distribution
 
@@ -17,6 +18,8 @@ from asrtune.corpus.audio import Wave
 FRAME_SAMPLES = 512
 _CONTEXT_SAMPLES = 64
 _FFT_SAMPLES = 256
+_FRAMES_AT_ONCE = 200  # which stay in the cache
+_STRETCH_FRAMES = 1000
 _STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
 _THRESHOLD = (
     0.35  # below its makers' 0.5: a pause that is lost costs less than a word taken for one
@@ -36,26 +39,38 @@ def speech_probabilities(audio: Wave) -> Floats:
     if len(audio) < FRAME_SAMPLES:
         return np.zeros(0, np.float32)
     w = _weights()
-    inputs = _encode(audio) @ w["lstm_cell.weight_ih"].T
+    padded = np.pad(audio, (_CONTEXT_SAMPLES, 0))  # a frame sees a little of the one before it
+    frames = sliding_window_view(padded, _CONTEXT_SAMPLES + FRAME_SAMPLES)[::FRAME_SAMPLES]
+    parts = np.array_split(frames, len(frames) // _FRAMES_AT_ONCE + 1)
+    inputs = np.concatenate(list(map(_encode, parts))) @ w["lstm_cell.weight_ih"].T
     inputs += w["lstm_cell.bias_ih"] + w["lstm_cell.bias_hh"]
-    hidden = cell = np.zeros(inputs.shape[1] // 4, np.float32)
+    states = np.maximum(_remember(inputs), 0)
+    return _sigmoid(states @ w["final_conv.weight"].ravel() + w["final_conv.bias"])
+
+
+def _remember(inputs: Floats) -> Floats:
+    """The LSTM. Long audio runs as several stretches side by side, each of which starts afresh."""
+    count, size = len(inputs), inputs.shape[1] // 4
+    stretches = math.ceil(count / _STRETCH_FRAMES)
+    steps = np.pad(inputs, ((0, -count % stretches), (0, 0))).reshape(stretches, -1, 4 * size)
+    recurrent = np.ascontiguousarray(_weights()["lstm_cell.weight_hh"].T)
+    hidden = cell = np.zeros((stretches, size), np.float32)
     states = []
-    for row in inputs:
-        gates = (row + w["lstm_cell.weight_hh"] @ hidden).reshape(4, -1)
+    for rows in steps.swapaxes(0, 1):
+        gates = (rows + hidden @ recurrent).reshape(stretches, 4, size).swapaxes(0, 1)
         let_in, kept, _, let_out = _sigmoid(gates)
         cell = kept * cell + let_in * np.tanh(gates[2])
         hidden = let_out * np.tanh(cell)
         states.append(hidden)
-    return _sigmoid(np.maximum(states, 0) @ w["final_conv.weight"].ravel() + w["final_conv.bias"])
+    return np.stack(states, axis=1).reshape(-1, size)[:count]
 
 
-def _encode(audio: Wave) -> Floats:
-    """One vector for each frame, which sees a little of the frame before it."""
-    w, padded = _weights(), np.pad(audio, (_CONTEXT_SAMPLES, 0))
-    frames = sliding_window_view(padded, _CONTEXT_SAMPLES + FRAME_SAMPLES)[::FRAME_SAMPLES]
+def _encode(frames: Floats) -> Floats:
+    """One vector for each."""
+    w = _weights()
     frames = np.pad(frames, ((0, 0), (0, _CONTEXT_SAMPLES)), mode="reflect")
     spectra = _convolve(frames[:, :, None], w["stft_conv.weight"], _FFT_SAMPLES // 2)
-    x: Floats = np.hypot(*np.split(spectra, 2, axis=2))
+    x: Floats = np.sqrt(np.add(*np.split(np.square(spectra), 2, axis=2)))
     for name, stride in _STRIDES.items():
         x = _convolve(np.pad(x, ((0, 0), (1, 1), (0, 0))), w[f"{name}.weight"], stride)
         x = np.maximum(x + w[f"{name}.bias"], 0)

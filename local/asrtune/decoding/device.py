@@ -39,7 +39,7 @@ def use_fastest_matmul() -> None:
     """
     cpu = torch.cpu.get_capabilities()
     if "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_bf16") and not cpu.get("amx_bf16"):
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
 
 
 def free_bytes(device: torch.device) -> int:

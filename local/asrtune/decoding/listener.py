@@ -69,7 +69,7 @@ class Listener:
         if not self._labeller.fixed_window:  # its words have times, and gain from some context
             self._style = Style(full / 2, full, joined=full / 2, gap=1)
         elif short_seconds >= _CUE_SECONDS:  # short windows have no timestamps, so a piece is a cue
-            self._style = Style(_CUE_SECONDS, full - 1)
+            self._style = Style(_CUE_SECONDS, full - 1, joined=_CUE_SECONDS, gap=1)
         else:  # every window costs the same, so fill it
             self._style = Style(full - 1, full - 1, joined=full - 1, gap=full)
 

@@ -76,20 +76,20 @@ class Ggml(WhisperFormat):
     ) -> Iterable[str]:
         clips = iter(clips)
         while some := list(islice(clips, _CLIPS_PER_CALL)):
-            yield from _decode(folder, some, code)
+            yield from transcribe(folder, some, code)
 
     def usage(self, tuned: Tuned, code: str | None) -> str:
-        call = " ".join(_call(Path(_FILE), code))
-        return f"```sh\n{call} audio.wav\n```\n\nWithout `-l`, whisper.cpp expects English."
+        words = " ".join(call(Path(), code))
+        return f"```sh\n{words} audio.wav\n```\n\nWithout `-l`, whisper.cpp expects English."
 
 
-def _decode(folder: Path, clips: list[Wave], code: str | None) -> list[str]:
+def transcribe(folder: Path, clips: list[Wave], code: str | None) -> list[str]:
     with TemporaryDirectory() as scratch:
         files = []
         for number, clip in enumerate(clips):
             files.append(Path(scratch, f"{number}.wav"))
             soundfile.write(files[-1], clip, SAMPLE_RATE)
-        command = [*_call(folder / _FILE, code), "-t", str(thread_count()), *map(str, files)]
+        command = [*call(folder, code), "-t", str(thread_count()), *map(str, files)]
         result = subprocess.run(command, capture_output=True, check=False)
         texts = [Path(f"{file}.txt") for file in files]
         if result.returncode or not all(map(Path.exists, texts)):
@@ -98,8 +98,8 @@ def _decode(folder: Path, clips: list[Wave], code: str | None) -> list[str]:
         return [text.read_text("utf-8", errors="replace") for text in texts]
 
 
-def _call(model: Path, code: str | None) -> list[str]:
-    return [PROGRAM, "-m", str(model), "-l", code or "en", "-otxt"]
+def call(folder: Path, code: str | None) -> list[str]:
+    return [PROGRAM, "-m", str(folder / _FILE), "-l", code or "en", "-otxt"]
 
 
 def _numbers(*values: int) -> bytes:

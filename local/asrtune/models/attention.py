@@ -17,8 +17,7 @@ def attend(
     if queries.shape[2] * keys.shape[2] <= _MAX_KEPT_SCORES:
         return _plain(queries, keys, values, bias)
     heads = zip(*(part.split(1, dim=1) for part in (queries, keys, values)), strict=True)
-    options = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(_plain, *head, bias, **options) for head in heads], dim=1)
+    return torch.cat([checkpoint(_plain, *head, bias, use_reentrant=False) for head in heads], 1)
 
 
 def _plain(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:

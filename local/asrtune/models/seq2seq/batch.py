@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -129,5 +129,5 @@ def _sound(windows: Sequence[Window], framing: Framing) -> Sound:
     return Sound(torch.from_numpy(audio), _sounding(audio.any(axis=0)), frames, bands, layout)
 
 
-def _sounding(is_sound: NDArray[np.bool_]) -> int:
-    return len(is_sound) - int(np.flip(is_sound).argmax())
+def _sounding(is_sound: ArrayLike) -> int:
+    return np.size(is_sound) - int(np.flip(is_sound).argmax())

@@ -21,7 +21,7 @@ from asrtune.models.whisper.labels import WhisperLabeller
 _COMPUTE_TYPES = {"fp32": "float32", "int8": "int8"}
 _BUCKET_SECONDS = 180  # of windows that are decoded together
 # To get out of a loop. Sampling, as stock runtimes do it, would depend on the thread and the batch.
-_REPETITION_PENALTIES = (1.15, 1.5)
+_NO_LOOP = {"repetition_penalty": 1.2, "no_repeat_ngram_size": 12}
 
 
 class FastWhisper:
@@ -93,30 +93,27 @@ class FastWhisper:
             self.labeller.max_positions - len(prefix), round(seconds * MAX_TOKENS_PER_SECOND)
         )
 
-        def search(rows: Sequence[int], penalty: float) -> list[Sequence[int]]:
-            chosen = features[list(rows)]
+        def search(chosen: Wave, **options: float) -> list[list[int]]:
             results = self._model.generate(
                 ctranslate2.StorageView.from_array(chosen),
-                [prefix] * len(rows),
+                [prefix] * len(chosen),
                 beam_size=self._beam_size,
                 max_length=2 * limit,  # of which it allows half
-                repetition_penalty=penalty,
+                **options,
             )
             return [result.sequences_ids[0] for result in results]
 
-        found = search(range(len(windows)), 1)
+        found = search(features)
         looped = [
             n
             for n, tokens in enumerate(found)
             if stutters(tokens, seconds) or (len(tokens) >= limit and repeats(tokens))
         ]
-        pending = looped
-        for penalty in _REPETITION_PENALTIES:
-            for n, tokens in zip(pending, search(pending, penalty) if pending else (), strict=True):
-                found[n] = tokens
-            pending = [n for n in pending if repeats(found[n])]
-        for n in pending:
-            found[n] = before_repeats(found[n])
+        for n, tokens in zip(
+            looped, search(features[looped], **_NO_LOOP) if looped else (), strict=True
+        ):
+            is_whole = len(tokens) < limit
+            found[n] = tokens if is_whole else list(before_repeats(found[n]))
         return [
             self.labeller.transcript(tokens, timed, len(tokens) >= limit, n in looped)
             for n, tokens in enumerate(found)
