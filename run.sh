@@ -54,11 +54,12 @@ ASRTUNE_ROOT=$root
 . "$root/local/stages.sh"
 
 open_experiment
-((!fetches)) || run_stage 1 fetch "python3 -P -m asrtune.jobs" # here, where the network is
-run_stage 1 prepare "$train_cmd"
-((!scorers)) || run_stage 2 quality "$decode_cmd --gpu $((ngpu > 0))"
-run_stage 2 stats   "$train_cmd"
-run_stage 3 train   "$cuda_cmd --gpu $ngpu $nodes_option"
-run_stage 4 decode  "$decode_cmd --gpu $((ngpu > 0))"
-run_stage 5 score   "$train_cmd"
-run_stage 6 export  "$decode_cmd"
+((!fetches)) || add_stage 1 fetch "python3 -P -m asrtune.jobs" # here, where the network is
+add_stage 1 prepare "$train_cmd"
+((!scorers)) || add_stage 2 quality "$decode_cmd --gpu $((ngpu > 0))"
+add_stage 2 stats   "$train_cmd"
+add_stage 3 train   "$cuda_cmd --gpu $ngpu $nodes_option"
+add_stage 4 decode  "$decode_cmd --gpu $((ngpu > 0))"
+add_stage 5 score   "$train_cmd"
+add_stage 6 export  "$decode_cmd"
+run_stages

@@ -20,6 +20,7 @@ from transformers import (
 
 from asrtune.corpus.datadir import Utterance, read_datadir
 from asrtune.corpus.kaldi import read_values
+from asrtune.decoding.device import cpu_precision, use_fastest_matmul
 from asrtune.scoring.counts import score
 from asrtune.scoring.normalise import normalise
 
@@ -117,6 +118,7 @@ def main() -> None:
         texts = {key: tokenizer.decode(path) for key, path in paths.items()}
         return score({u.id: u.text for u in valid}, texts, lang).total.rate("cer")
 
+    use_fastest_matmul()
     race = Race(validate, args)
     Trainer(
         model=model,
@@ -128,6 +130,9 @@ def main() -> None:
             warmup_steps=_WARMUP_STEPS,
             num_train_epochs=_EPOCHS if args.target else 1,
             gradient_checkpointing=bool(args.target),
+            use_cpu=True,
+            bf16=cpu_precision() == "bf16",
+            optim="adamw_torch_fused",
             save_strategy="no",
             report_to=[],
             disable_tqdm=True,

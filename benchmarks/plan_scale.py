@@ -11,7 +11,7 @@ import numpy as np
 from asrtune.config import TrainConfig
 from asrtune.corpus.context import Context
 from asrtune.corpus.datadir import Utterance
-from asrtune.models import family_of
+from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
 from asrtune.training.examples import Example, Examples
 from asrtune.training.plan import Planner

@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=100)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--methods", nargs="+", default=["full", "lora"])
-    parser.add_argument("--setups", nargs="*", default=["documented", "tuned"])
+    parser.add_argument("--setups", nargs="*", default=["documented", "packed"])
     args = parser.parse_args()
 
     prepare(args.data, args.lang, args.workdir)

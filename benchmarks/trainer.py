@@ -1,8 +1,9 @@
 """The peer: fine-tune Whisper on a prepared data/ folder with transformers' Seq2SeqTrainer.
 
 `documented` follows transformers' Whisper example: batches of 16 with activation checkpointing.
-`tuned` has no checkpointing, and accumulates the same 16 clips from small batches. Both get fused
-AdamW, and asrtune's learning rates, schedule and LoRA shape, which suit a short run.
+`packed` is the strongest that it can be made: clips are packed into 30 s windows beforehand, there
+is no checkpointing, and it has asrtune's choice of matrix library. Both get fused AdamW, and
+asrtune's precision, learning rates, schedule and LoRA shape, which suit a short run.
 """
 
 import argparse
@@ -23,14 +24,16 @@ from transformers import (
     WhisperProcessor,
 )
 
+from asrtune.decoding.device import cpu_precision, use_fastest_matmul
+from asrtune.models.whisper.forward import LORA_TARGETS
 from asrtune.scoring.counts import score
 
 SETUPS: dict[str, dict[str, Any]] = {
     "documented": {"per_device_train_batch_size": 16, "activation_checkpointing": True},
-    "tuned": {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 8},
+    "packed": {"per_device_train_batch_size": 2},
 }
 LEARNING_RATES = {"full": 1e-4, "lora": 1e-3}
-LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+_PAUSE_SAMPLES, _WINDOW_SAMPLES = 4000, 480_000
 
 
 class StepClock(TrainerCallback):
@@ -45,17 +48,32 @@ class StepClock(TrainerCallback):
         self.seconds += time.perf_counter()
 
 
-def load_examples(folder: Path, processor: Any) -> list[dict[str, Any]]:
+def load_examples(folder: Path, processor: Any, pack: bool = False) -> list[dict[str, Any]]:
     audio = kaldiio.load_scp(str(folder / "wav.scp"))
+    lines = (line.partition(" ") for line in (folder / "text").read_text("utf-8").splitlines())
+    clips = [(audio[key][1], text) for key, _, text in lines]
+    clips = [clip for clip in clips if len(clip[0]) <= _WINDOW_SAMPLES]
     examples = []
-    for line in (folder / "text").read_text(encoding="utf-8").splitlines():
-        key, _, text = line.partition(" ")
-        rate, samples = audio[key]
-        if len(samples) <= 30 * rate:
-            features = processor.feature_extractor(samples, sampling_rate=rate).input_features[0]
-            labels = processor.tokenizer(text).input_ids[1:]  # the model adds the start token
-            examples.append({"input_features": features, "labels": labels, "text": text})
+    for samples, text in packed(clips) if pack else clips:
+        features = processor.feature_extractor(samples, sampling_rate=16_000).input_features[0]
+        labels = processor.tokenizer(f" {text}").input_ids[1:]  # the model adds the start token
+        examples.append({"input_features": features, "labels": labels, "text": text})
     return examples
+
+
+def packed(clips: list[tuple[Any, str]]) -> list[tuple[Any, str]]:
+    """In random order, each clip in the first window that has room for it."""
+    windows: list[tuple[Any, str]] = []
+    for n in np.random.default_rng(0).permutation(len(clips)):
+        samples, text = clips[n]
+        for place, (held, said) in enumerate(windows):
+            if len(held) + _PAUSE_SAMPLES + len(samples) <= _WINDOW_SAMPLES:
+                joined = np.concatenate([held, np.zeros(_PAUSE_SAMPLES, held.dtype), samples])
+                windows[place] = joined, f"{said} {text}"
+                break
+        else:
+            windows.append(clips[n])
+    return windows
 
 
 def collate(examples: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
@@ -76,10 +94,19 @@ def main() -> None:
     parser.add_argument("--method", choices=LEARNING_RATES, required=True)
     parser.add_argument("--setup", choices=SETUPS, required=True)
     parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--batch", type=int, help="in place of the set-up's")
+    parser.add_argument("--attention", default="sdpa", choices=("sdpa", "eager"))
+    parser.add_argument("--no_validation", action="store_true", help="the last step is the model")
     args = parser.parse_args()
+    setup = SETUPS[args.setup] | ({"per_device_train_batch_size": args.batch} if args.batch else {})
+    each_epoch = "no" if args.no_validation else "epoch"
+    if args.setup == "packed":
+        use_fastest_matmul()
 
     processor = WhisperProcessor.from_pretrained(args.model, language=args.lang, task="transcribe")
-    model: Any = WhisperForConditionalGeneration.from_pretrained(args.model, dtype=torch.float32)
+    model: Any = WhisperForConditionalGeneration.from_pretrained(
+        args.model, dtype=torch.float32, attn_implementation=args.attention
+    )
     generation = model.generation_config
     generation.language, generation.task = args.lang, "transcribe"
     generation.forced_decoder_ids = None
@@ -106,19 +133,21 @@ def main() -> None:
             optim="adamw_torch_fused",
             activation_checkpointing_kwargs={"use_reentrant": False},
             per_device_eval_batch_size=8,
-            eval_strategy="epoch",
-            save_strategy="epoch",
+            eval_strategy=each_epoch,
+            save_strategy=each_epoch,
             predict_with_generate=True,
             generation_max_length=225,
-            load_best_model_at_end=True,
+            load_best_model_at_end=not args.no_validation,
             metric_for_best_model="wer",
             greater_is_better=False,
             remove_unused_columns=False,
             label_names=["labels"],
             report_to="none",
-            **SETUPS[args.setup],
+            use_cpu=True,
+            bf16=cpu_precision() == "bf16",
+            **setup,
         ),
-        train_dataset=load_examples(args.data / "train", processor),
+        train_dataset=load_examples(args.data / "train", processor, pack=args.setup == "packed"),
         eval_dataset=valid,
         data_collator=collate,
         compute_metrics=word_error_rate,

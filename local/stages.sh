@@ -2,7 +2,7 @@
 # shellcheck disable=SC2154,SC2034  # the options are run.sh's variables
 # Sourced by run.sh: how a stage is run. The stages themselves are in local/asrtune/stages.
 
-titles=(setup prepare stats train decode score export)
+plan=() commands=()
 
 # With -P, a file in the working folder never stands in for a library.
 step() {
@@ -45,17 +45,23 @@ write_job_script() {
   } >"exp/$tag/log/job.sh"
 }
 
-# run_stage NUMBER NAME CMD
-run_stage() {
-  local number=$1 name=$2 jobs
-  ((stage <= number && number <= stop_stage)) || return 0
-  [[ $number == "${announced-}" ]] || echo "Stage $number: ${titles[number]}"
-  announced=$number
+# add_stage NUMBER NAME CMD
+add_stage() {
+  ((stage <= $1 && $1 <= stop_stage)) || return 0
+  plan+=("$1:$2")
+  commands+=("$3")
+}
 
-  { jobs=$(step begin "$settings" "$name" 3>&1 >&4); } 4>&1
-  ((jobs > 0)) || return 0
-  # Paths are relative, because CMD would replace a JOB in the name of a folder above.
-  $3 JOB=1:"$jobs" "exp/$tag/log/$name.JOB.log" \
-    bash "exp/$tag/log/job.sh" "$settings" "$name" JOB "$run" 9>&-
-  step finish "$settings" "$name"
+# One call of Python finishes a stage, and passes over all that follow and are up to date.
+run_stages() {
+  local answer name place=-1 jobs
+  ((${#plan[@]})) || return 0
+  while true; do
+    { answer=$(step advance "$settings" "$place" "${plan[@]}" 3>&1 >&4); } 4>&1
+    [[ -n $answer ]] || return 0
+    read -r place name jobs <<<"$answer"
+    # Paths are relative, because CMD would replace a JOB in the name of a folder above.
+    ${commands[place]} JOB=1:"$jobs" "exp/$tag/log/$name.JOB.log" \
+      bash "exp/$tag/log/job.sh" "$settings" "$name" JOB "$run" 9>&-
+  done
 }

@@ -12,7 +12,7 @@ from transformers import AutoModelForCTC, AutoProcessor
 from asrtune.config import LoraConfig, TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.errors import UserError
-from asrtune.models.ctc import Ctc
+from asrtune.models.ctc.family import Ctc
 from asrtune.models.ctc.forward import logits, make_group
 from asrtune.models.ctc.head import nearest
 from asrtune.models.ctc.vocabulary import read_vocabulary

@@ -8,7 +8,7 @@ import forms
 from asrtune.config import AugmentConfig
 from asrtune.corpus.context import in_context
 from asrtune.errors import UserError
-from asrtune.models import Whisper
+from asrtune.models.whisper.family import Whisper
 from asrtune.models.window import Segment, Window
 from asrtune.training.effects import Effects
 from helpers import SENTENCES, STAGES, audio_path, experiment, prepare, run_stages, speech

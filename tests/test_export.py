@@ -20,7 +20,7 @@ from asrtune.export.format import Tuned
 from asrtune.export.hub import Hub
 from asrtune.export.verdict import Verdict
 from asrtune.models.source import ModelSource
-from asrtune.models.whisper import Whisper
+from asrtune.models.whisper.family import Whisper
 from asrtune.scoring.bootstrap import shows_no_loss
 from asrtune.scoring.counts import score
 from helpers import (

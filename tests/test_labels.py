@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from asrtune.models import Owsm, Whisper
+from asrtune.models.owsm.family import Owsm
+from asrtune.models.whisper.family import Whisper
 from asrtune.models.window import Segment, Window
 from helpers import DEMO
 

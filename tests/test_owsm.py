@@ -17,8 +17,8 @@ from asrtune.config import DecodeConfig, LoraConfig, TrainConfig
 from asrtune.corpus.audio import padded
 from asrtune.corpus.datadir import Utterance
 from asrtune.errors import UserError
-from asrtune.models import Owsm
 from asrtune.models.lora import add_adapters
+from asrtune.models.owsm.family import Owsm
 from asrtune.models.owsm.joint import JointDecoder
 from asrtune.models.owsm.long import transcribe_long
 from asrtune.models.seq2seq.timing import Timed

@@ -16,7 +16,7 @@ from asrtune.corpus.noises import made_up_noise
 from asrtune.corpus.pauses import pauses_after
 from asrtune.corpus.rows import Clip, Recording
 from asrtune.corpus.voice import first_speech
-from asrtune.models import Whisper
+from asrtune.models.whisper.family import Whisper
 from asrtune.training.examples import Example
 from asrtune.training.render import Renderer
 from asrtune.training.schedule import NO_AUGMENTATION

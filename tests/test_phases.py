@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import forms
 from asrtune.errors import UserError
-from asrtune.models import Whisper
+from asrtune.models.whisper.family import Whisper
 from asrtune.stages.phases import Curriculum
 from asrtune.training.checkpoints import Checkpoints
 from asrtune.training.examples import Examples

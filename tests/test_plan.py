@@ -9,7 +9,7 @@ from asrtune.config import AugmentConfig, TrainConfig, WindowConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.dealing import deal
 from asrtune.decoding.batching import batches
-from asrtune.models import Whisper
+from asrtune.models.whisper.family import Whisper
 from asrtune.training import plan as planning
 from asrtune.training.examples import Example
 from asrtune.training.layout import Placement, WindowPlan

@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from asrtune.config import TrainConfig
 from asrtune.decoding.device import start_accelerator
 from asrtune.errors import UserError
-from asrtune.models import Whisper
 from asrtune.models.family import Labeller
+from asrtune.models.whisper.family import Whisper
 from asrtune.models.whisper.recogniser import WhisperRecogniser
 from asrtune.scoring.counts import score
 from asrtune.training import budget, checkpoints, forecast
@@ -64,7 +64,9 @@ def first_step(chosen, micro_batch_seconds, checkpointing=False):
             p.register_post_accumulate_grad_hook(
                 lambda p, name=name: gradients.update({name: p.grad.clone()})
             )
-    loss, norm = Updater(model, start_accelerator(False), chosen.train).step(passes, 1e-3)
+    loss, norm = (
+        Updater(model, start_accelerator(False, "fp32"), chosen.train).step(passes, 1e-3).tolist()
+    )
     return loss, norm, len(passes), gradients
 
 
@@ -127,7 +129,7 @@ def test_a_lasting_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpo
 
 def test_a_loss_scaler_skips_an_overflow_and_its_scale_is_saved(prepared):
     """The fp16 path's bookkeeping, with a scaler on the CPU."""
-    chosen, accelerator = prepared(method="full"), start_accelerator(False)
+    chosen, accelerator = prepared(method="full"), start_accelerator(False, "fp32")
     accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127, backoff_factor=2.0**-120)
     accelerator.native_amp, accelerator.state._mixed_precision = True, "fp16"
     model, steps = model_and_steps(chosen, 60)
@@ -136,7 +138,7 @@ def test_a_loss_scaler_skips_an_overflow_and_its_scale_is_saved(prepared):
     loss, norm = updater.step(steps[0], 1e-3)
     assert math.isfinite(loss) and not math.isfinite(norm) and torch.equal(weight, before)
     assert updater.state_dict()["scaler"]["scale"] == 128
-    scaled = updater.step(steps[0], 1e-3)
+    scaled = tuple(updater.step(steps[0], 1e-3).tolist())
     assert not torch.equal(weight, before)
     AcceleratorState._reset_state(reset_partial_state=True)
     assert scaled == pytest.approx(first_step(chosen, 60)[:2], rel=0.02)

@@ -15,7 +15,8 @@ from asrtune.decoding.listener import Listener
 from asrtune.errors import UserError
 from asrtune.models.seq2seq.repeats import before_repeats, stutters
 from asrtune.models.transcript import Phrase, Transcript
-from asrtune.models.whisper import Whisper, fast
+from asrtune.models.whisper import fast
+from asrtune.models.whisper.family import Whisper
 from asrtune.scoring.checks import median_boundary_error
 from asrtune.scoring.counts import score
 from ctc_models import WAV2VEC2

@@ -7,10 +7,10 @@ from transformers import AutoTokenizer, WhisperFeatureExtractor, pipeline
 
 from asrtune.config import DecodeConfig, LoraConfig
 from asrtune.errors import UserError
-from asrtune.models import Whisper
 from asrtune.models.lora import add_adapters
 from asrtune.models.seq2seq.silence import abridge
 from asrtune.models.source import ModelSource
+from asrtune.models.whisper.family import Whisper
 from asrtune.models.window import Masks, Segment, Window
 from asrtune.scoring.counts import score
 from helpers import DEMO, GREEDY, SENTENCES, TINY, speech

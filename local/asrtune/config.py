@@ -139,6 +139,7 @@ class TrainConfig(Section):
     micro_batch_seconds: PositiveFloat | None = None
     activation_checkpointing: bool | None = None
     shard_optimizer: bool = False
+    compile: bool = False
     workers: NonNegativeInt | None = None
     checkpoint_minutes: NonNegativeFloat = 15
 
@@ -158,6 +159,7 @@ MACHINE_KEYS = {
     "micro_batch_seconds",
     "activation_checkpointing",
     "shard_optimizer",
+    "compile",
     "workers",
     "checkpoint_minutes",
 }

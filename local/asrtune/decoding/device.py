@@ -18,8 +18,8 @@ def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
         )
     if precision == "auto" and use_gpu:
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    elif precision == "auto" and torch.cpu.get_capabilities().get("avx512_bf16"):
-        precision = "bf16"
+    elif precision == "auto":
+        precision = cpu_precision()
     if precision == "fp16" and not use_gpu:
         raise UserError("precision: fp16 needs a GPU. Use auto, fp32 or bf16.")
     if not use_gpu:
@@ -30,6 +30,11 @@ def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
         find_unused_parameters=True, broadcast_buffers=False, gradient_as_bucket_view=True
     )
     return Accelerator(cpu=not use_gpu, mixed_precision=mixed, kwargs_handlers=[ddp])
+
+
+def cpu_precision() -> str:
+    """To train in. A CPU with no instructions for bf16 is far slower in it."""
+    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
 
 
 def use_fastest_matmul() -> None:

@@ -11,8 +11,8 @@ from asrtune.errors import UserError
 from asrtune.files import atomically, digest, remove
 from asrtune.jobs.resources import visible_gpus
 from asrtune.language import standard_code
-from asrtune.models import family_of
 from asrtune.models.about import About
+from asrtune.models.registry import family_of
 from asrtune.models.runtime import FastPath, Precision, Runtime
 from asrtune.models.source import ModelSource
 

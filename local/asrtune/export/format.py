@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from asrtune.config import TrainConfig
 from asrtune.corpus.audio import Wave
 from asrtune.corpus.datadir import Utterance
-from asrtune.models import family_of
 from asrtune.models.about import About
 from asrtune.models.family import Family, Labeller
+from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource, read_json
 from asrtune.scoring.counts import Score
 

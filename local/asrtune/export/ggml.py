@@ -59,7 +59,8 @@ class Ggml(WhisperFormat):
         return "" if shutil.which(PROGRAM) else f"{PROGRAM} of whisper.cpp on PATH"
 
     def write(self, tuned: Tuned, out: Path) -> None:
-        from asrtune.models.whisper import Settings, checkpoint
+        from asrtune.models.whisper import checkpoint
+        from asrtune.models.whisper.family import Settings
 
         network, extractor = checkpoint.load(tuned.folder, Settings())
         out.mkdir()

@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from asrtune.config import LoraConfig
 from asrtune.errors import UserError
-from asrtune.models.source import ModelSource
+
+if TYPE_CHECKING:
+    from asrtune.config import LoraConfig
+    from asrtune.models.source import ModelSource
 
 
 def add_adapters(
-    network: nn.Module, config: LoraConfig, targets: list[str]
+    network: nn.Module, config: "LoraConfig", targets: list[str]
 ) -> Callable[[], object]:
     """Adapt `network` in place and freeze the rest. Returns the call that merges the adapters."""
     import peft
@@ -35,8 +38,18 @@ def add_adapters(
     return merge
 
 
+def halve_frozen(network: nn.Module, dtype: torch.dtype) -> None:
+    """Keep the layers under the adapters as autocast would make them anew in every pass.
+
+    The network can then run only under autocast, and must not be merged or saved.
+    """
+    for name, module in network.named_modules():
+        if name.endswith(".base_layer") and not any(p.requires_grad for p in module.parameters()):
+            module.to(dtype)
+
+
 def save_adapters(
-    weights: Mapping[str, Tensor], config: LoraConfig, base: ModelSource, folder: Path
+    weights: Mapping[str, Tensor], config: "LoraConfig", base: "ModelSource", folder: Path
 ) -> None:
     """In PEFT's layout, with whatever else was trained, such as a new head."""
     targets = sorted({name.partition(".lora_A.")[0] for name in weights if ".lora_A." in name})
@@ -48,7 +61,7 @@ def save_adapters(
     save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
-def _settings(config: LoraConfig, targets: list[str]) -> Any:
+def _settings(config: "LoraConfig", targets: list[str]) -> Any:
     import peft
 
     return peft.LoraConfig(

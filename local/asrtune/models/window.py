@@ -1,9 +1,10 @@
 """One stretch of audio as a model hears it, with what it should write."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from asrtune.corpus.audio import Wave
+if TYPE_CHECKING:
+    from asrtune.corpus.audio import Wave
 
 # full:     padded to the length that the model was made for, as in stock runtimes
 # short:    cut off soon after the speech, which a model must learn to hear
@@ -38,7 +39,7 @@ class Masks(NamedTuple):
 
 
 class Window(NamedTuple):
-    audio: Wave  # at its final length, silence included
+    audio: "Wave"  # at its final length, silence included
     segments: tuple[Segment, ...]  # none where there is no speech
     lang: str
     timestamps: bool = False

@@ -1,55 +1,74 @@
 """What run.sh calls.
 
-configure ROOT [name=value ...]   print what local/stages.sh reads in `open_experiment`
-begin SETTINGS STAGE              write the number of jobs to descriptor 3
+configure ROOT [name=value ...]        print what local/stages.sh reads in `open_experiment`
+advance SETTINGS PLACE NUMBER:STAGE...  finish the stage at PLACE, if that is not -1. Write the
+                                        place, name and jobs of the next with work to descriptor 3
 work SETTINGS STAGE JOB RUN
-finish SETTINGS STAGE
 """
 
 import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 from asrtune.errors import exit_on_user_error
-from asrtune.models import family_of
+from asrtune.models.registry import family_of
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.lock import RUN_VARIABLE, working_on
 
-_JOB_COUNT_FD = 3
+_ANSWER_FD = 3
+_TITLES = {"1": "prepare", "2": "stats"}  # of the numbers that several stages share
 
 
 def main(action: str, path: str, *arguments: str) -> None:
     if action == "configure":
-        from asrtune.stages.options import configure
-
-        chosen = configure(Path(path), arguments)
-        settings = chosen.write_for_jobs().relative_to(chosen.workdir)
-        title = chosen.tag + "".join(f" --set {text}" for text in chosen.options.set)
-        fetches = int(chosen.options.recipe is not None)
-        families = map(family_of, [chosen.source, *chosen.scorers])
-        print(*sorted({family.extra for family in families if family.extra}))
-        print(chosen.ngpu, chosen.options.num_nodes, fetches, len(chosen.scorers))
-        print(chosen.tag, settings, chosen.workdir, title, sep="\n")
+        _configure(Path(path), arguments)
         return
     experiment = Experiment.load(Path(path))
-    name = arguments[0]
-    stage = import_module(f"asrtune.stages.{name}")
-    if action == "work":
-        os.environ[RUN_VARIABLE] = arguments[2]
-        with working_on(experiment.folder):
-            stage.work(experiment, int(arguments[1]))
+    if action == "advance":
+        _advance(experiment, int(arguments[0]), [word.split(":") for word in arguments[1:]])
         return
-    jobs = 0
-    if action == "begin":
+    name, job, os.environ[RUN_VARIABLE] = arguments
+    with working_on(experiment.folder):
+        import_module(f"asrtune.stages.{name}").work(experiment, int(job))
+
+
+def _configure(root: Path, arguments: Sequence[str]) -> None:
+    from asrtune.stages.options import configure
+
+    chosen = configure(root, arguments)
+    settings = chosen.write_for_jobs().relative_to(chosen.workdir)
+    title = chosen.tag + "".join(f" --set {text}" for text in chosen.options.set)
+    fetches = int(chosen.options.recipe is not None)
+    families = map(family_of, [chosen.source, *chosen.scorers])
+    print(*sorted({family.extra for family in families if family.extra}))
+    print(chosen.ngpu, chosen.options.num_nodes, fetches, len(chosen.scorers))
+    print(chosen.tag, settings, chosen.workdir, title, sep="\n")
+
+
+def _advance(experiment: Experiment, ended: int, plan: Sequence[Sequence[str]]) -> None:
+    for place, (number, name) in list(enumerate(plan))[max(ended, 0) :]:
+        stage = import_module(f"asrtune.stages.{name}")
+        if place == ended:
+            stage.finish(experiment)
+            _remember(experiment, name)
+            continue
+        if not place or plan[place - 1][0] != number:
+            print(f"Stage {number}: {_TITLES.get(number, name)}")
         jobs = stage.begin(experiment)
-        if not jobs and name not in ("fetch", "quality", "score", "export"):
+        # A corpus that fails stage 1 must not displace the options that a later run continues with.
+        if not (name == "prepare" and jobs):
+            _remember(experiment, name)
+        if jobs:
+            os.write(_ANSWER_FD, f"{place} {name} {jobs}".encode())
+            return
+        if name in ("prepare", "stats", "train", "decode"):  # the later ones show their results
             print("  Up to date.")
-        os.write(_JOB_COUNT_FD, b"%d" % jobs)
-    else:
-        stage.finish(experiment)
-    # A corpus that fails stage 1 must not displace the options that a later run continues with.
-    if name != "fetch" and not (name == "prepare" and jobs):
+
+
+def _remember(experiment: Experiment, name: str) -> None:
+    if name != "fetch":
         experiment.remember(as_last_prepared=name in ("prepare", "stats"))
 
 

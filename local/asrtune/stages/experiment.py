@@ -11,8 +11,8 @@ from asrtune.corpus.datadir import Utterance, content_digest, read_datadir
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
 from asrtune.files import digest, read_record, write_record
-from asrtune.models import family_of
 from asrtune.models.family import Family
+from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
 from asrtune.scoring.normalisers import Choice
 

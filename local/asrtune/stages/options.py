@@ -23,8 +23,8 @@ from asrtune.errors import UserError
 from asrtune.export import chosen_formats
 from asrtune.jobs.resources import core_count, visible_gpus
 from asrtune.language import standard_code
-from asrtune.models import family_of
 from asrtune.models.family import Family, Texts
+from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
 from asrtune.recipe import is_clone
 from asrtune.stages.experiment import Experiment, Options

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from asrtune.decoding.batching import share_of
 from asrtune.files import digest, read_record, remove, write_record
-from asrtune.models import family_of
+from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
 from asrtune.quality.hearing import Hearing
 from asrtune.stages import prepare

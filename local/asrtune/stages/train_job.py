@@ -5,6 +5,8 @@ from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from asrtune.config import OWN_ENGINE
 from asrtune.corpus.datadir import fixed_sample
 from asrtune.corpus.kaldi import write_values
@@ -13,6 +15,7 @@ from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
 from asrtune.models.about import About
 from asrtune.models.family import Labeller
+from asrtune.models.lora import halve_frozen
 from asrtune.models.recogniser import Recogniser
 from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
 from asrtune.progress import note
@@ -90,6 +93,8 @@ class TrainJob:
             f"on {where} in {precision}."
         )
         team.led(lambda: budget.check_disk(model, config, experiment.folder, schedule.validations))
+        if experiment.ngpu and precision == "bf16" and config.engine == OWN_ENGINE:
+            halve_frozen(model.network, torch.bfloat16)  # the model to save is loaded afresh
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
         if config.engine != OWN_ENGINE:
             return self._hand_over(phase, validator, micro_batch_seconds)

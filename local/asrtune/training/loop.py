@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
@@ -26,9 +27,11 @@ from asrtune.training.weights import changing_weights, set_weights
 
 _MAX_BAD_STEPS = 5  # in a row
 _GPU_WORKERS = 4
+_UNREAD_STEPS = {"cpu": 1, "cuda": 10}  # to read a loss, the host must wait for the device
+_TIMED_STEPS = 5  # the first ones, which are always waited for
 _RANK_STRIDE = 0x9E3779B9  # between seeds, of which a CPU's generator takes 32 bits
 
-Plot = Callable[[str, float], None]
+Plot = Callable[[str, float, int], None]  # a name, its value, and the step
 
 
 class Loop:
@@ -49,6 +52,7 @@ class Loop:
         self._updater = Updater(self._model, self._accelerator, config)
         self._state, self._stop = team.led(checkpoints.recover), stop
         self._bad_steps = 0
+        self._unread: list[tuple[int, float, Tensor]] = []  # steps, their rates and their outcomes
 
     def run(self, steps: Steps, curves: Path, on_step: Callable[[int, float], None]) -> RunState:
         """`on_step` is told the number of each step, and the seconds it took."""
@@ -63,13 +67,15 @@ class Loop:
             self._validate_if_due(plot)
             saved_at = started = time.monotonic()
             for micro_batches in () if state.finished else self._loader(steps):
-                self._train(micro_batches, plot)
+                self._train(micro_batches)
+                is_late = time.monotonic() - saved_at >= 60 * self._config.checkpoint_minutes
+                asked, late = team.totals(self._stop.signal, is_late)
+                if asked or late or self._must_read():
+                    self._read(plot)
                 seconds = time.monotonic() - started
                 state.step_seconds += seconds
                 on_step(state.step - 1, seconds)
                 meter.advance()
-                is_late = time.monotonic() - saved_at >= 60 * self._config.checkpoint_minutes
-                asked, late = team.totals(self._stop.signal, is_late)
                 # After a bad step the weights are in doubt, and worth no checkpoint.
                 if self._is_due() or ((asked or late) and not self._bad_steps):
                     self._save()
@@ -85,10 +91,10 @@ class Loop:
     @contextmanager
     def _curves(self, folder: Path) -> Iterator[Plot]:
         if team.rank():
-            yield lambda name, value: None
+            yield lambda name, value, step: None
             return
         with closing(SummaryWriter(folder, purge_step=self._state.step + 1)) as board:
-            yield lambda name, value: board.add_scalar(name, value, self._state.step)
+            yield board.add_scalar
 
     def _save(self) -> None:
         is_last = self._state.step == self._schedule.steps
@@ -118,26 +124,42 @@ class Loop:
             multiprocessing_context="fork" if workers else None,  # the model is never pickled
         )
 
-    def _train(self, micro_batches: list[Batch], plot: Plot) -> None:
+    def _train(self, micro_batches: list[Batch]) -> None:
         state = self._state
         # Dropout then depends on the step alone, so there is no generator state to save.
         torch.manual_seed(
             (self._config.seed * 1_000_003 + state.step + team.rank() * _RANK_STRIDE) % 2**63
         )
         lr = self._updater.peak_lr * self._schedule.lr_share(state.step)
-        loss, grad_norm = self._updater.step(micro_batches, lr)
+        outcome = self._updater.step(micro_batches, lr)
         state.step += 1
-        for name, value in {"loss": loss, "grad_norm": grad_norm, "lr": lr}.items():
-            plot(f"train/{name}", value)
+        self._unread.append((state.step, lr, outcome))
 
-        # An overflowing gradient is routine while the fp16 scaler finds its level.
-        good = math.isfinite(loss if self._accelerator.scaler else loss + grad_norm)
-        self._bad_steps = 0 if good else self._bad_steps + 1
-        if self._bad_steps >= (2 if state.step == self._schedule.steps else _MAX_BAD_STEPS):
+    def _must_read(self) -> bool:
+        step = self._state.step
+        return (
+            len(self._unread) >= _UNREAD_STEPS[self._accelerator.device.type]
+            or step - self._state.resumed_from_step <= _TIMED_STEPS
+            or step % self._schedule.validate_every == 0
+            or step == self._schedule.steps
+        )
+
+    def _read(self, plot: Plot) -> None:
+        unread, self._unread = self._unread, []
+        for step, lr, outcome in unread:
+            loss, grad_norm = outcome.tolist()
+            for name, value in {"loss": loss, "grad_norm": grad_norm, "lr": lr}.items():
+                plot(f"train/{name}", value, step)
+            # An overflowing gradient is routine while the fp16 scaler finds its level.
+            self._count(step, math.isfinite(loss if self._accelerator.scaler else loss + grad_norm))
+
+    def _count(self, step: int, is_good: bool) -> None:
+        self._bad_steps = 0 if is_good else self._bad_steps + 1
+        if self._bad_steps >= (2 if step == self._schedule.steps else _MAX_BAD_STEPS):
             good_step = self._checkpoints.latest().step
             kept = self._checkpoints.path(good_step) if good_step else "none yet"
             raise UserError(
-                f"The loss has not been finite since step {state.step - self._bad_steps + 1}. "
+                f"The loss has not been finite since step {step - self._bad_steps + 1}. "
                 f"Last good checkpoint: {kept}.\n"
                 f"Try a rate below --set lr={self._updater.peak_lr:g}, or --set precision=fp32."
             )
@@ -158,7 +180,7 @@ class Loop:
         state.finished = state.step == self._schedule.steps
         state.validations.append(as_validation(state.step, result))
         for metric in ("wer", "cer"):
-            plot(f"valid/{metric}", result.total.rate(metric))
+            plot(f"valid/{metric}", result.total.rate(metric), state.step)
         epoch = state.step / self._schedule.steps_per_epoch
         note(f"Epoch {epoch:.3g}, step {state.step}: validation {in_words(result)}")
         patience = self._config.patience

@@ -1,21 +1,26 @@
 """One optimiser step, the same however it is cut into micro-batches and shared among ranks."""
 
-import math
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import send_to_device
+from torch import Tensor
 
-from asrtune.config import TrainConfig
-from asrtune.models.recogniser import Batch, Recogniser
+from asrtune.models.fusing import fused
 from asrtune.training import team
+
+if TYPE_CHECKING:
+    from asrtune.config import TrainConfig
+    from asrtune.models.recogniser import Batch, Recogniser
 
 
 class Updater:
-    def __init__(self, model: Recogniser, accelerator: Accelerator, config: TrainConfig) -> None:
+    def __init__(
+        self, model: "Recogniser", accelerator: Accelerator, config: "TrainConfig"
+    ) -> None:
         self._accelerator, self._max_grad_norm = accelerator, config.max_grad_norm
         self.peak_lr = model.peak_lr(config)
         self._parameters = [p for p in model.parameters() if p.requires_grad]
@@ -42,35 +47,40 @@ class Updater:
             weight_decay=config.weight_decay,
             fused=True,
         )
+        self._adamw = getattr(optimizer, "optim", optimizer)
+        self._fusing = fused if config.compile else nullcontext
         self._model, self._optimizer = accelerator.prepare(
             model, optimizer, device_placement=[True, False]
         )
 
-    def step(self, micro_batches: list[Batch], lr: float) -> tuple[float, float]:
+    def step(self, micro_batches: list["Batch"], lr: float) -> Tensor:
         """Return the loss per target and the gradient's norm. A non-finite step changes nothing.
 
         A batch with no targets counts for nothing. It keeps a rank with no work in step.
+        Nothing here reads a value from the device, so the host can run ahead of it.
         """
-        accelerator = self._accelerator
-        (targets,) = team.totals(sum(batch.targets for batch in micro_batches))
-        loss = torch.zeros((), device=accelerator.device)
+        accelerator, device = self._accelerator, self._accelerator.device
+        mine = sum(batch.targets for batch in micro_batches)
+        targets, loss = (
+            team.total(torch.full((), mine, device=device)),
+            torch.zeros((), device=device),
+        )
         self._model.train()
         for batch in micro_batches:
-            inputs = send_to_device(batch.inputs, accelerator.device, non_blocking=True)
+            inputs = send_to_device(batch.inputs, device, non_blocking=True)
             is_last = batch is micro_batches[-1]
-            with nullcontext() if is_last else accelerator.no_sync(self._model):
+            with self._fusing(), nullcontext() if is_last else accelerator.no_sync(self._model):
                 share = self._model(inputs) * bool(batch.targets) / targets
                 accelerator.backward(share * team.size())  # DDP takes the mean
             loss += share.detach()
         norm = accelerator.clip_grad_norm_(self._parameters, self._max_grad_norm)
-        mean_loss, grad_norm = torch.stack([team.total(loss), norm]).tolist()
-        # In fp16 the scaler skips a bad step itself, and must see it to lower its scale.
-        if math.isfinite(grad_norm) or accelerator.scaler:
-            for group in self._optimizer.param_groups:
-                group["lr"] = lr * group.get("scale", 1)
-            self._optimizer.step()
+        if not accelerator.scaler:  # which in fp16 tells fused AdamW to skip in this same way
+            self._adamw.found_inf = norm.isfinite().logical_not().float()  # type: ignore[union-attr]
+        for group in self._optimizer.param_groups:
+            group["lr"] = lr * group.get("scale", 1)
+        self._optimizer.step()
         self._optimizer.zero_grad()
-        return mean_loss, grad_norm
+        return torch.stack([team.total(loss), norm])
 
     def state_dict(self) -> dict[str, Any]:
         """Whole on the first rank, in one form for any number of ranks, sharded or not."""

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import ctc_loss, pad
 from torch.nn.utils.rnn import pad_sequence
-
-from asrtune.models.ctc.network import layers_of, output_frames
 
 _WAVEFORM = {"hubert", "unispeech", "unispeech-sat", "wav2vec2", "wavlm"}
 _GRANITE = "granite_speech5_ctc"
@@ -23,6 +21,24 @@ class Group(NamedTuple):
     mask: Tensor  # (clips, inputs)
     lengths: list[int]  # in inputs
     frames: list[int]
+
+
+class Part(NamedTuple):
+    group: Group
+    targets: Tensor  # of all its clips, end to end
+    target_lengths: list[int]
+
+
+def output_frames(network: Any, inputs: Sequence[int]) -> list[int]:
+    count = getattr(network, "_get_feat_extract_output_lengths", None)
+    count = count or network._get_subsampling_output_length
+    return [int(frames) for frames in count(torch.tensor(inputs)).tolist()]
+
+
+def layers_of(network: Any) -> nn.ModuleList:
+    stacks = (m for name, m in network.named_modules() if name.endswith((".layers", ".layer")))
+    lists = (stack for stack in stacks if isinstance(stack, nn.ModuleList))
+    return next(stack for stack in lists if any(isinstance(m, nn.Linear) for m in stack.modules()))
 
 
 def ignores_padding(config: Any) -> bool:
@@ -45,6 +61,18 @@ def make_group(network: Any, clips: Sequence[tuple[Tensor, int]]) -> Group:
     features, lengths = pad_sequence([f for f, _ in clips], batch_first=True), [n for _, n in clips]
     mask = torch.arange(features.shape[1]) < torch.tensor(lengths)[:, None]
     return Group(features, mask.long(), lengths, output_frames(network, lengths))
+
+
+def loss(network: Any, parts: Sequence[Part], blank: int, per_token: bool) -> Tensor:
+    """The sum over clips; with `per_token`, of each one's mean."""
+    total = []
+    for group, targets, lengths in parts:
+        scores = logits(network, group).float().log_softmax(-1).transpose(0, 1)
+        # No zero_infinity: stage 2 leaves out what cannot be aligned, so none may be hidden.
+        frames, counts = torch.tensor(group.frames), torch.tensor(lengths)
+        losses = ctc_loss(scores, targets, frames, counts, blank, reduction="none")
+        total.append(losses / counts.to(losses.device).clamp(min=1) if per_token else losses)
+    return torch.cat(total).sum()
 
 
 def logits(network: Any, group: Group) -> Tensor:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.models.ctc.network import empty_network, extract, load_extractor, output_frames
+from asrtune.models.ctc.forward import output_frames
+from asrtune.models.ctc.network import empty_network, extract, load_extractor
 
 _GRID_SAMPLES = 40  # every window and hop is a multiple, so counts change only at these
 

@@ -1,6 +1,6 @@
 """A CTC checkpoint in transformers' hub layout, whatever its architecture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -75,20 +75,8 @@ def extract(extractor: Any, audio: Wave) -> tuple[Tensor, int]:
     return made[extractor.model_input_names[0]][0].float(), int(made["attention_mask"].sum())
 
 
-def output_frames(network: Any, inputs: Sequence[int]) -> list[int]:
-    count = getattr(network, "_get_feat_extract_output_lengths", None)
-    count = count or network._get_subsampling_output_length
-    return [int(frames) for frames in count(torch.tensor(inputs)).tolist()]
-
-
 def head_of(network: Any) -> Any:
     return next(getattr(network, name) for name in _HEADS if hasattr(network, name))
-
-
-def layers_of(network: Any) -> nn.ModuleList:
-    stacks = (m for name, m in network.named_modules() if name.endswith((".layers", ".layer")))
-    lists = (stack for stack in stacks if isinstance(stack, nn.ModuleList))
-    return next(stack for stack in lists if any(isinstance(m, nn.Linear) for m in stack.modules()))
 
 
 def configs_of(config: Any) -> Iterator[Any]:

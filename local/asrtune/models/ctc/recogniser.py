@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
-from torch.nn.functional import ctc_loss
 from torch.utils.checkpoint import checkpoint
 
 from asrtune.config import DecodeConfig
@@ -17,10 +16,12 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.models.ctc import network as stock
 from asrtune.models.ctc.forward import (
-    Group,
+    Part,
     by_length,
     ignores_padding,
+    layers_of,
     logits,
+    loss,
     make_group,
     trim_attention_blocks,
 )
@@ -37,12 +38,6 @@ _FRONT_ENDS = (
     "feature_extractor", "feature_projection", "pos_conv_embed", "input_linear", "subsampling",
 )  # fmt: skip
 _ADAPTERS = "adapter_layer"  # MMS's, for one language
-
-
-class _Part(NamedTuple):
-    group: Group
-    targets: Tensor  # of all its clips, end to end
-    target_lengths: list[int]
 
 
 class CtcRecogniser(Recogniser):
@@ -70,7 +65,7 @@ class CtcRecogniser(Recogniser):
             if isinstance(module, nn.BatchNorm1d):
                 module.eval()
         if self.recomputes:
-            for layer in stock.layers_of(self.network):  # reentrant would cut LoRA's gradient
+            for layer in layers_of(self.network):  # reentrant would cut LoRA's gradient
                 layer.forward = partial(checkpoint, type(layer).forward, layer, use_reentrant=False)
         return self
 
@@ -82,23 +77,14 @@ class CtcRecogniser(Recogniser):
             targets = torch.tensor(
                 [token for n in members for token in labels[n]], dtype=torch.long
             )
-            parts.append(_Part(group, targets, [len(labels[n]) for n in members]))
+            parts.append(Part(group, targets, [len(labels[n]) for n in members]))
         return Batch(parts, len(labels) if self._settings.loss == "mean" else sum(map(len, labels)))
 
-    def forward(self, inputs: list[_Part]) -> Tensor:
+    def forward(self, inputs: list[Part]) -> Tensor:
         if self.training:  # the stock masks draw from numpy, and must follow the step's seed too
             np.random.seed(int(torch.randint(2**31, ())))
         blank = self.labeller.vocabulary.blank if self.labeller.vocabulary else 0
-        total = []
-        for group, targets, lengths in inputs:
-            scores = logits(self.network, group).float().log_softmax(-1).transpose(0, 1)
-            # No zero_infinity: stage 2 leaves out what cannot be aligned, so none may be hidden.
-            frames, counts = torch.tensor(group.frames), torch.tensor(lengths)
-            losses = ctc_loss(scores, targets, frames, counts, blank, reduction="none")
-            if self._settings.loss == "mean":
-                losses = losses / counts.to(losses.device).clamp(min=1)
-            total.append(losses.sum())
-        return torch.stack(total).sum()
+        return loss(self.network, inputs, blank, per_token=self._settings.loss == "mean")
 
     def transcribe(
         self,
@@ -122,7 +108,7 @@ class CtcRecogniser(Recogniser):
         """WavLM's attention reads its projections' weights directly, and would pass adapters by."""
         is_wavlm = self.network.config.model_type == "wavlm"
         skipped = [_ADAPTERS, "attention."] if is_wavlm else [_ADAPTERS]
-        layer = stock.layers_of(self.network)[-1]
+        layer = layers_of(self.network)[-1]
         linear = (name for name, module in layer.named_modules() if isinstance(module, nn.Linear))
         return [name for name in linear if not any(part in name for part in skipped)]
 
@@ -154,7 +140,7 @@ class CtcRecogniser(Recogniser):
         for module in front:  # else the stock model still asks for the gradient of its input
             if hasattr(module, "_freeze_parameters"):
                 module._freeze_parameters()
-        return [*front, *first_layers(stock.layers_of(self.network), count)]
+        return [*front, *first_layers(layers_of(self.network), count)]
 
     def default_lr(self, lora: bool) -> float:
         """Those that hear the waveform were pretrained without text, and have further to go."""

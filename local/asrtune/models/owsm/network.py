@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from asrtune.errors import UserError
-from asrtune.models.owsm import Settings
 from asrtune.models.owsm.checkpoint import Checkpoint
 from asrtune.models.owsm.espnet import stock_class, with_projection_named
+from asrtune.models.owsm.family import Settings
 
 
 def load(checkpoint: Checkpoint, settings: Settings) -> Any:

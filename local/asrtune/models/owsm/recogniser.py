@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from torch.nn.functional import ctc_loss
 
 from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.models.owsm import Settings, network
+from asrtune.models.owsm import network
 from asrtune.models.owsm.checkpoint import Checkpoint
+from asrtune.models.owsm.family import Settings
 from asrtune.models.owsm.labels import PREFIX_FRAMES, OwsmLabeller
 from asrtune.models.owsm.layers import e_branchformer
 from asrtune.models.recogniser import Recogniser, first_layers, lr_for_width
-from asrtune.models.seq2seq.batch import Framing, Sound
+from asrtune.models.seq2seq.batch import Framing
 from asrtune.models.seq2seq.layers import Ragged, run
+from asrtune.models.seq2seq.tensors import Sound
 from asrtune.models.window import Window
 
 _REACH_FRAMES = 4  # after this many frames of digital silence, the front end hears nothing else

@@ -16,10 +16,11 @@ from asrtune.models.owsm.layers import text_decoder
 from asrtune.models.owsm.long import transcribe_long
 from asrtune.models.owsm.recogniser import OwsmRecogniser, Targets
 from asrtune.models.recogniser import Batch
-from asrtune.models.seq2seq.batch import Groups, Sound, Text
+from asrtune.models.seq2seq.batch import Groups
 from asrtune.models.seq2seq.decoder import CachedDecoder
 from asrtune.models.seq2seq.layers import Ragged, TextDecoder
 from asrtune.models.seq2seq.search import Decoder
+from asrtune.models.seq2seq.tensors import Sound, Text
 from asrtune.models.seq2seq.timing import Timed
 from asrtune.models.seq2seq.writing import write_texts
 from asrtune.models.transcript import Transcript
@@ -112,7 +113,7 @@ def _divergence(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     """From the smoothed targets. ESPnet spreads `smoothing` over the wrong tokens alone."""
     size = logits.shape[1]
     wrong = smoothing / (size - 1)
-    total = cross_entropy(logits, targets, reduction="sum", label_smoothing=wrong * size)
+    total = cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=wrong * size)
     if not smoothing:
         return total
     entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(wrong)

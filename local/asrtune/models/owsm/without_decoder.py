@@ -14,8 +14,9 @@ from asrtune.models.owsm.labels import PREFIX_FRAMES
 from asrtune.models.owsm.recogniser import OwsmRecogniser, Targets
 from asrtune.models.paths import long_path, read_path
 from asrtune.models.recogniser import Batch
-from asrtune.models.seq2seq.batch import Groups, Sound
+from asrtune.models.seq2seq.batch import Groups
 from asrtune.models.seq2seq.layers import Ragged
+from asrtune.models.seq2seq.tensors import Sound
 from asrtune.models.transcript import Phrase, Transcript
 from asrtune.models.window import Window
 

@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.models.seq2seq.labels import Labels
-from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
-from asrtune.models.seq2seq.silence import Layout, abridge
+from asrtune.models.seq2seq.layers import Span
+from asrtune.models.seq2seq.silence import abridge
+from asrtune.models.seq2seq.tensors import Sound, Text
 from asrtune.models.window import Window
 
 Item = TypeVar("Item")
@@ -27,44 +27,6 @@ class Framing(NamedTuple):
     frame_seconds: float  # of its encoder
     frames: Callable[[int], int]  # for a number of samples
     full_frames: int
-
-
-class Sound(NamedTuple):
-    """Windows of one length. An encoder has no mask, so padding would change what it hears."""
-
-    audio: Tensor  # (windows, samples)
-    sounding: int  # after this many samples, all of them are zero
-    masked_frames: Tensor  # (windows, frames of features, 1)
-    masked_bins: Tensor  # (windows, 1, bins)
-    layout: Layout | None  # if they are abridged
-
-    @property
-    def bias(self) -> Tensor | None:
-        return self.layout.bias if self.layout else None
-
-    def masked(self, features: Tensor) -> Tensor:
-        """`features` are (windows, frames, bins)."""
-        return features.masked_fill(
-            self.masked_frames[:, : features.shape[1]] | self.masked_bins, 0
-        )
-
-
-class Text(NamedTuple):
-    """What a decoder is fed and should write, for all groups laid end to end."""
-
-    tokens: Tensor
-    positions: Tensor
-    spans: list[Span]
-    scored: Tensor
-    targets: Tensor
-
-    def logits(self, decoder: TextDecoder, audio: Ragged, recompute: bool) -> Tensor:
-        """For the targets alone."""
-        x = Ragged(decoder.embed(self.tokens, self.positions), self.spans)
-        for block in decoder.blocks:
-            x = run(block, recompute, x, audio)
-        logits: Tensor = decoder.output(decoder.norm(x.values[self.scored]))
-        return logits.float()
 
 
 class Groups:

@@ -14,6 +14,7 @@ from torch.nn.functional import dropout
 from torch.utils.checkpoint import checkpoint
 
 from asrtune.models.attention import attend
+from asrtune.models.fusing import fusible
 
 Apply = Callable[[Tensor], Tensor]
 
@@ -56,9 +57,10 @@ class Attention:
 
     def __call__(self, x: Ragged, source: Ragged | None = None, causal: bool = False) -> Tensor:
         """With no `source`, `x` attends to itself."""
-        x = x.map(self.norm)
+        projections = self.norm, self.query, self.key, self.value
+        flat = _project(*projections, x.values, source.values if source else None)
         source = source or x
-        parts = x.map(self.query), source.map(self.key), source.map(self.value)
+        parts = map(Ragged, flat, (x.spans, source.spans, source.spans))
         queries, keys, values = (map(self.by_head, part.groups()) for part in parts)
         mixed = [
             attend(q, k, v, span.bias, self.dropout, causal)
@@ -70,6 +72,15 @@ class Attention:
         """(rows, length, width) to (rows, heads, length, width of a head)."""
         heads: Tensor = x.unflatten(2, (self.heads, -1))
         return heads.transpose(1, 2)
+
+
+@fusible
+def _project(
+    norm: Apply, query: Apply, key: Apply, value: Apply, x: Tensor, source: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    x = norm(x)
+    source = x if source is None else source
+    return query(x), key(source), value(source)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneratio
 from transformers.utils import logging
 
 from asrtune.errors import UserError
-from asrtune.models.whisper import Settings
+from asrtune.models.whisper.family import Settings
 
 _TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt",

@@ -27,7 +27,8 @@ class CTranslate2(FastPath):
         from ctranslate2.converters import TransformersConverter
         from transformers import AutoTokenizer
 
-        from asrtune.models.whisper import Settings, checkpoint
+        from asrtune.models.whisper import checkpoint
+        from asrtune.models.whisper.family import Settings
 
         network, extractor = checkpoint.load(folder, Settings())
 

@@ -8,21 +8,22 @@ from typing import Any
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout, gelu
 
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.models.recogniser import Batch, Recogniser, first_layers, lr_for_width
-from asrtune.models.seq2seq.batch import Framing, Groups, Sound, Text
+from asrtune.models.seq2seq.batch import Framing, Groups
 from asrtune.models.seq2seq.decoder import CachedDecoder
-from asrtune.models.seq2seq.layers import Ragged, run
+from asrtune.models.seq2seq.layers import Ragged
 from asrtune.models.seq2seq.loops import TEMPERATURES
+from asrtune.models.seq2seq.tensors import Sound, Text
 from asrtune.models.seq2seq.writing import write_texts
 from asrtune.models.transcript import Phrase, Transcript
-from asrtune.models.whisper import Settings, checkpoint
+from asrtune.models.whisper import checkpoint
+from asrtune.models.whisper.family import Settings
 from asrtune.models.whisper.features import LogMel
+from asrtune.models.whisper.forward import LORA_TARGETS, encode, loss, text_decoder
 from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
-from asrtune.models.whisper.layers import block, text_decoder
 from asrtune.models.whisper.timing import WhisperTimed
 from asrtune.models.window import Window
 
@@ -54,23 +55,10 @@ class WhisperRecogniser(Recogniser):
         return Batch((groups.sounds(self.framing), text), len(text.targets))
 
     def forward(self, inputs: tuple[list[Sound], Text]) -> Tensor:
-        sounds, text = inputs
-        logits = text.logits(text_decoder(self.network), self.encode(sounds), self.recomputes)
-        return cross_entropy(logits, text.targets, reduction="sum")
+        return loss(self.network, self.log_mel, *inputs, self.recomputes)
 
     def encode(self, sounds: Sequence[Sound]) -> Ragged:
-        """The stock encoder, less its demand for exactly 3,000 frames."""
-        encoder, groups = self.network.model.encoder, []
-        for sound in sounds:
-            features = sound.masked(self.log_mel(sound.audio).mT).mT
-            frames = gelu(encoder.conv2(gelu(encoder.conv1(features)))).mT
-            positions = sound.layout.positions if sound.layout else slice(frames.shape[1])
-            groups.append(frames + encoder.embed_positions.weight[positions])
-        x = Ragged.of(groups, (sound.bias for sound in sounds))
-        x = x.map(partial(dropout, p=encoder.dropout, training=self.training))
-        for layer in encoder.layers:
-            x = run(block(layer), self.recomputes, x)
-        return x.map(encoder.layer_norm)
+        return encode(self.network, self.log_mel, sounds, self.recomputes)
 
     def transcribe(
         self,
@@ -132,7 +120,7 @@ class WhisperRecogniser(Recogniser):
         return Transcript(text(found["sequences"][0].tolist()), segments=said)
 
     def lora_targets(self) -> list[str]:
-        return ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+        return LORA_TARGETS
 
     def settle_trainable(self) -> None:
         """Stock decoding forbids the end as the first token, which would force words on silence."""

@@ -1,0 +1,79 @@
+"""The `Family`, which imports no torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asrtune.corpus.datadir import Utterance
+from asrtune.models.ctc.settings import Settings
+from asrtune.models.ctc.stock import transcribe
+from asrtune.models.family import Family, Labeller, Texts
+from asrtune.models.source import read_json
+from asrtune.models.stock import Stock
+
+if TYPE_CHECKING:
+    from asrtune.models.recogniser import Recogniser
+
+# Those that are also published with no head, and so do not call themselves ...ForCTC.
+_ENCODERS = {
+    "data2vec-audio", "hubert", "sew", "sew-d", "unispeech", "unispeech-sat", "wav2vec2",
+    "wav2vec2-bert", "wav2vec2-conformer", "wavlm",
+}  # fmt: skip
+
+
+class Ctc(Family):
+    name = "ctc"
+    settings = Settings
+    fixed_window = False
+
+    def recognises(self, folder: Path) -> bool:
+        config = read_json(folder / "config.json")
+        return config.get("model_type") in _ENCODERS or "ForCTC" in str(config.get("architectures"))
+
+    def default_conf(self, folder: Path, lang: str) -> dict[str, Any]:
+        from asrtune.models.ctc.vocabulary import adapter_for
+
+        return {"adapter": adapter} if (adapter := adapter_for(folder, lang)) else {}
+
+    def default_method(
+        self, folder: Path, model_conf: Mapping[str, Any], texts: Callable[[], Texts]
+    ) -> str:
+        from asrtune.models.ctc.fitting import Fitter
+
+        return (
+            "lora" if Fitter(folder, Settings(**model_conf), texts()).keeps_vocabulary else "full"
+        )
+
+    def decoding_keys(self, folder: Path) -> set[str]:
+        return set()
+
+    def extra_weights(self, model_conf: Mapping[str, Any]) -> list[str]:
+        adapter = Settings(**model_conf).adapter
+        return [f"adapter.{adapter}.safetensors"] if adapter else []
+
+    def fit_vocabulary(
+        self, folder: Path, model_conf: Mapping[str, Any], clips: Sequence[Utterance], out: Path
+    ) -> None:
+        from asrtune.models.ctc.fitting import Fitter
+        from asrtune.models.ctc.frames import FrameCounter
+
+        frames = FrameCounter(folder)
+        fitter = Fitter(folder, Settings(**model_conf), [(u.text, u.lang) for u in clips])
+        fitter.write(out, [frames(u.seconds) for u in clips])
+
+    def stock(self) -> Stock:
+        return transcribe
+
+    def load_labeller(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> Labeller:
+        from asrtune.models.ctc.labels import CtcLabeller
+
+        return CtcLabeller(folder, Settings(**model_conf), vocabulary)
+
+    def load_recogniser(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> "Recogniser":
+        from asrtune.models.ctc.recogniser import CtcRecogniser
+
+        return CtcRecogniser(folder, Settings(**model_conf), vocabulary)

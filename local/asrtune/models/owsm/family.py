@@ -1,0 +1,73 @@
+"""The `Family`, which imports no torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from asrtune.config import Section, Share
+from asrtune.corpus.datadir import Utterance
+from asrtune.models.family import Family, Labeller
+from asrtune.models.owsm.checkpoint import CONFIG_KEY, Checkpoint
+from asrtune.models.owsm.stock import transcribe
+from asrtune.models.packed import named_files
+from asrtune.models.stock import Stock
+
+if TYPE_CHECKING:
+    from asrtune.models.engine import Engine
+    from asrtune.models.recogniser import Recogniser
+
+
+class Settings(Section):
+    lang_token: str | None = None
+    ctc_weight: Annotated[float, Field(gt=0, lt=1)] | None = None  # None: the checkpoint's
+    dropout: Share = 0
+    attention_dropout: Share = 0
+
+
+class Owsm(Family):
+    name = "owsm"
+    settings = Settings
+    library = "espnet"
+    extra = "owsm"
+    engines = ("espnetez",)
+
+    def recognises(self, folder: Path) -> bool:
+        return CONFIG_KEY in named_files(folder)
+
+    def decoding_keys(self, folder: Path) -> set[str]:
+        return {"beam_size", "ctc_weight"} if Checkpoint(folder).has_decoder else set()
+
+    def write_statistics(self, folder: Path, clips: Sequence[Utterance], out: Path) -> None:
+        from asrtune.models.owsm.statistics import write_statistics
+
+        write_statistics(Checkpoint(folder), clips, out)
+
+    def stock(self) -> Stock:
+        from asrtune.models.owsm.espnet import keep_offline
+
+        keep_offline()
+        return transcribe
+
+    def load_labeller(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> Labeller:
+        from asrtune.models.owsm.labels import OwsmLabeller
+
+        return OwsmLabeller(Checkpoint(folder), Settings(**model_conf).lang_token)
+
+    def load_recogniser(
+        self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
+    ) -> "Recogniser":
+        from asrtune.models.owsm.with_decoder import OwsmWithDecoder
+        from asrtune.models.owsm.without_decoder import OwsmCtc
+
+        checkpoint = Checkpoint(folder)
+        kind = OwsmWithDecoder if checkpoint.has_decoder else OwsmCtc
+        return kind(checkpoint, Settings(**model_conf))
+
+    def load_engine(self, name: str) -> "Engine":
+        from asrtune.models.owsm.ez import train
+
+        return train

@@ -1,0 +1,70 @@
+"""The stock Whisper's modules, run on windows of many lengths at once."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import dropout, gelu
+
+from asrtune.models.fusing import fusible
+from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, run
+from asrtune.models.seq2seq.tensors import Sound, Text, summed_cross_entropy
+from asrtune.models.whisper.features import LogMel
+
+LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+
+
+def loss(
+    network: Any, log_mel: LogMel, sounds: Sequence[Sound], text: Text, recompute: bool
+) -> Tensor:
+    encoded = encode(network, log_mel, sounds, recompute)
+    logits = text.logits(text_decoder(network), encoded, recompute)
+    return summed_cross_entropy(logits, text.targets)
+
+
+def encode(network: Any, log_mel: LogMel, sounds: Sequence[Sound], recompute: bool) -> Ragged:
+    """The stock encoder, less its demand for exactly 3,000 frames."""
+    encoder, groups = network.model.encoder, []
+    for sound in sounds:
+        features = sound.masked(log_mel(sound.audio).mT).mT
+        frames = gelu(encoder.conv2(gelu(encoder.conv1(features)))).mT
+        positions = sound.layout.positions if sound.layout else slice(frames.shape[1])
+        groups.append(frames + encoder.embed_positions.weight[positions])
+    x = Ragged.of(groups, (sound.bias for sound in sounds))
+    x = x.map(partial(dropout, p=encoder.dropout, training=encoder.training))
+    for layer in encoder.layers:
+        x = run(_block(layer), recompute, x)
+    return x.map(encoder.layer_norm)
+
+
+def text_decoder(network: Any) -> TextDecoder:
+    stack = network.model.decoder
+
+    def embed(tokens: Tensor, positions: Tensor) -> Tensor:
+        x = stack.embed_tokens(tokens) + stack.embed_positions.weight[positions]
+        return dropout(x, stack.dropout, stack.training)
+
+    return TextDecoder(embed, list(map(_block, stack.layers)), stack.layer_norm, network.proj_out)
+
+
+def _block(layer: Any) -> Block:
+    listens = hasattr(layer, "encoder_attn")
+    return Block(
+        _attention(layer.self_attn_layer_norm, layer.self_attn),
+        _attention(layer.encoder_attn_layer_norm, layer.encoder_attn) if listens else None,
+        partial(_feed_forward, layer),
+        layer.dropout * layer.training,
+    )
+
+
+@fusible
+def _feed_forward(layer: Any, x: Tensor) -> Tensor:
+    wide = layer.activation_fn(layer.fc1(layer.final_layer_norm(x)))
+    output: Tensor = layer.fc2(dropout(wide, layer.activation_dropout, layer.training))
+    return output
+
+
+def _attention(norm: Any, stock: Any) -> Attention:
+    linear = stock.q_proj, stock.k_proj, stock.v_proj, stock.out_proj
+    return Attention(norm, *linear, stock.num_heads, stock.dropout * stock.training)
