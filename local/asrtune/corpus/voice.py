@@ -57,7 +57,7 @@ def _remember(inputs: Floats) -> Floats:
     hidden = cell = np.zeros((stretches, size), np.float32)
     states = []
     for rows in steps.swapaxes(0, 1):
-        gates: Floats = (rows + hidden @ recurrent).reshape(stretches, 4, size).swapaxes(0, 1)
+        gates = np.add(rows, hidden @ recurrent).reshape(stretches, 4, size).swapaxes(0, 1)
         let_in, kept, _, let_out = _sigmoid(gates)
         cell = kept * cell + let_in * np.tanh(gates[2])
         hidden = let_out * np.tanh(cell)
