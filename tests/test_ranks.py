@@ -19,6 +19,7 @@ SETTINGS = (
     "lr=1e-3",
     "micro_batch_seconds=6",
     "keep_best=1",
+    "precision=fp32",
 )
 
 

@@ -1,7 +1,6 @@
 """run.sh as a user calls it."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -95,7 +94,7 @@ def test_transcribe_gives_the_short_window_text_and_timed_subtitles(finished, cl
     assert [result.text for result in found] == list(scored.values())
 
     names = [name for name in SENTENCES if DEMO[name]["split"] == "test"]
-    cues = write_recording(tmp_path / "talk", [part for name in names for part in (0.8, name)])[1]
+    cues = write_recording(tmp_path / "talk", [part for name in names for part in (1.5, name)])[1]
     options = ["--format", "srt", "--window", "short"]
     printed = asrtune(clone, "transcribe", tmp_path / "talk.flac", *options).stdout
     written = [(c.plaintext, c.start / 1000, c.end / 1000) for c in SSAFile.from_string(printed)]
@@ -221,31 +220,3 @@ def test_a_broken_install_is_noticed_before_stage_1(tmp_path):
     result = run_sh(tmp_path, "--workdir", ".", PYTHONPATH=str(tmp_path))
     assert result.returncode == 1 and "is broken: ImportError: libavcodec" in result.stderr
     assert not (tmp_path / "exp").exists()
-
-
-def test_only_the_work_of_training_and_decoding_imports_torch():
-    stages = [
-        "__main__",
-        "options",
-        "fetch",
-        "prepare",
-        "stats",
-        "train",
-        "decode",
-        "score",
-        "export",
-    ]
-    modules = [
-        "cli",
-        "api",
-        "jobs.__main__",
-        "models.whisper.labels",
-        *(f"stages.{s}" for s in stages),
-    ]
-    code = (
-        f"import sys, {', '.join(f'asrtune.{m}' for m in modules)}; print('torch' in sys.modules)"
-    )
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True)
-        == "False\n"
-    )

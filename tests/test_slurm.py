@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,7 +45,9 @@ def queued():
 
 def start(cwd, *command):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(list(map(str, command)), cwd=cwd, **pipes)
+    # A shell has what it starts in the background ignore Ctrl-C, and children would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(list(map(str, command)), cwd=cwd, preexec_fn=heed, **pipes)  # noqa: PLW1509
 
 
 def test_a_failure_in_an_array_shows_its_log(tmp_path):

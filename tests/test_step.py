@@ -125,7 +125,7 @@ def test_losses_that_are_read_late_give_the_same_run(tmp_path, corpus, mini, mon
 
 
 def test_the_benchmark_of_steps_needs_none_of_asrtunes_other_libraries():
-    absent = ["av", "kaldiio", "langcodes", "pydantic", "soundfile", "soxr", "pyarrow", "rapidfuzz"]
+    absent = ["av", "datasets", "kaldiio", "langcodes", "pyarrow", "pydantic", "soundfile", "soxr"]
     code = f"import sys, runpy; sys.modules.update(dict.fromkeys({absent})); "
     code += "runpy.run_module('steps', run_name='__main__')"
     options = ["--models", "whisper-toy", "--methods", "lora", "--batches", 1, "--steps", 1]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder
-from asrtune.corpus.text import clean
 from asrtune.errors import UserError
+from asrtune.text import clean
 
 BODY = 'clips/a.wav,"Più, o meno"\nclips/b ç.wav,null\n'
 CLEAN = "audio,text\n" + BODY

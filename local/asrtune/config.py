@@ -1,12 +1,8 @@
-"""Training and decoding settings: YAML files and `--set` overrides, into typed objects."""
+"""Every setting of training and decoding, with its default."""
 
-import json
-import os
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -16,15 +12,9 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
 )
 
-from asrtune.errors import UserError
-
-MAX_CONFIG_BYTES = 100_000  # also the most values, once aliases are written out
-MAX_NESTING = 20
 OWN_ENGINE = "asrtune"
-_PATH_KEYS = {"augment": ("noise", "rooms"), "model_conf": ("tokenizer",)}
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -178,136 +168,3 @@ class DecodeConfig(Section):
 
     def greedy(self) -> "DecodeConfig":
         return DecodeConfig(batch_seconds=self.batch_seconds)
-
-
-Layer = tuple[str, Mapping[str, Any]]  # where the values came from, and the values
-AnySection = TypeVar("AnySection", bound=Section)
-
-
-def read_layer(path: Path) -> Layer:
-    with open(path, "rb") as file:
-        values = _parse_yaml(file.read(MAX_CONFIG_BYTES + 1), str(path)) or {}
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must hold lines of the form `key: value`.")
-    return str(path), _anchored(values, path.parent)
-
-
-def override_layer(assignment: str) -> Layer:
-    """`a.b=1` becomes {"a": {"b": 1}}."""
-    origin = f"--set {assignment}"
-    dotted, equals, text = assignment.partition("=")
-    if not (equals and dotted and text.strip()):
-        raise UserError(f"{origin}: write key=value, as in --set epochs=3.")
-    if dotted.count(".") >= MAX_NESTING:
-        raise UserError(f"--set: keys nest more than {MAX_NESTING} deep.")
-    value = _parse_yaml(text, origin)
-    for key in reversed(dotted.strip().split(".")):
-        value = {key: value}
-    return origin, value
-
-
-def anchored_override(assignment: str, folder: Path) -> str:
-    """The same override with its paths made absolute, so that it can be remembered."""
-    typed = override_layer(assignment)[1]
-    value: Any = _anchored(typed, folder)
-    if value == typed:
-        return assignment
-    dotted = assignment.partition("=")[0]
-    for key in dotted.strip().split("."):
-        value = value[key]
-    return f"{dotted}={json.dumps(value, ensure_ascii=False)}"
-
-
-def anchored_model(name: Any, folder: Path) -> Any:
-    """What exists in `folder` is a path, and anything else a name on the hub."""
-    path = os.path.abspath(folder / os.path.expanduser(str(name)))
-    return path if os.path.exists(path) else name
-
-
-def build(section: type[AnySection], layers: Iterable[Layer]) -> AnySection:
-    """Merge `layers`, the last winning, and check the result. An error names the layer at fault."""
-    layers = list(layers)
-    merged: Mapping[str, Any] = {}
-    for _, values in layers:
-        merged = _merge(merged, values)
-    try:
-        return section.model_validate(merged)
-    except ValidationError as error:
-        faults = []
-        for fault in error.errors():
-            keys = [key for key in fault["loc"] if isinstance(key, str)]
-            origin, _ = max(reversed(layers), key=lambda layer: _depth(layer[1], keys))
-            unknown = fault["type"] == "extra_forbidden"
-            problem = "no such key (docs/configuration.md lists them)" if unknown else fault["msg"]
-            faults.append(f"{origin}: {'.'.join(keys)}: {problem}")
-        raise UserError("\n".join(faults)) from None
-
-
-class _Loader(yaml.SafeLoader):
-    """Leaves `no` as text, for Norwegian. Keys that want a boolean still read it as one."""
-
-
-_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
-
-
-def _parse_yaml(text: bytes | str, origin: str) -> Any:
-    if len(text) > MAX_CONFIG_BYTES:
-        raise UserError(f"{origin[:200]} is over {MAX_CONFIG_BYTES:,} bytes. Is it a config?")
-    try:
-        _check_size(text, origin)
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{origin} is not valid YAML: {error}") from None
-
-
-def _check_size(text: bytes | str, origin: str) -> None:
-    """On the parser's events, before anything is built. An alias counts as what it stands for."""
-    anchors: dict[str | None, tuple[int, int]] = {}  # the values and the depth under each
-    parents: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # likewise, for the open ones
-    for event in yaml.parse(text, _Loader):
-        anchor, values, depth = getattr(event, "anchor", None), 1, 0
-        if isinstance(event, yaml.CollectionStartEvent):
-            anchors[anchor] = (0, MAX_NESTING + 1)  # inside itself, an alias nests without end
-            parents.append((anchor, 0, 0))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values, depth = parents.pop()
-            depth += 1
-            anchors[anchor] = values, depth
-        elif isinstance(event, yaml.AliasEvent):
-            values, depth = anchors.get(anchor, (1, 0))
-        name, total, deepest = parents[-1]
-        parents[-1] = name, total + values, max(deepest, depth)
-        if len(parents) - 1 + depth > MAX_NESTING or total + values > MAX_CONFIG_BYTES:
-            raise UserError(
-                f"{origin[:200]} nests more than {MAX_NESTING} deep, "
-                f"or holds over {MAX_CONFIG_BYTES:,} values."
-            )
-
-
-def _anchored(values: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
-    """With the paths among them starting at `folder`."""
-    if _depth(values, ["quality", "models"]) == 2:
-        typed = values["quality"]["models"]
-        names = typed if isinstance(typed, list) else [typed]
-        if (models := [anchored_model(name, folder) for name in names]) != names:
-            values = _merge(values, {"quality": {"models": models}})
-    for section, keys in _PATH_KEYS.items():
-        for key in keys:
-            name = values[section][key] if _depth(values, [section, key]) == 2 else None
-            if isinstance(name, str):
-                path = os.path.abspath(folder / os.path.expanduser(name))
-                values = _merge(values, {section: {key: path}})
-    return values
-
-
-def _merge(old: Any, new: Any) -> Any:
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        return {**old, **{key: _merge(old.get(key), value) for key, value in new.items()}}
-    return new
-
-
-def _depth(values: Any, keys: list[str]) -> int:
-    """How much of the path `keys` is in `values`."""
-    if keys and isinstance(values, Mapping) and keys[0] in values:
-        return 1 + _depth(values[keys[0]], keys[1:])
-    return 0

@@ -8,11 +8,11 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from asrtune.config import anchored_model
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
 from asrtune.jobs.schedulers import SCHEDULERS
 from asrtune.language import standard_code
+from asrtune.layering import anchored_model
 from asrtune.recipe import recipe_root
 from asrtune.stages.experiment import Options
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from asrtune.corpus.text import clean, read_lines
 from asrtune.errors import UserError
 from asrtune.files import write_lines
+from asrtune.text import clean, read_lines
 
 
 class Entry(NamedTuple):

@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
-from asrtune.corpus.text import column_key
 from asrtune.errors import UserError
+from asrtune.text import column_key
 
 _MAX_CHARACTERS = 32
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:e[+-]?\d{1,2})?%?")

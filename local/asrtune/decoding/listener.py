@@ -144,20 +144,24 @@ class Listener:
         runtime = self._runtime
         short = [clip for clip in pool if clip.seconds <= self._short_seconds]
         full = [clip for clip in pool if clip.seconds > self._short_seconds]
-        for clip, transcript in chain(
-            decode_clips(runtime, short, "short"),
-            decode_clips(runtime, [clip for clip in full if clip.is_whole], "full"),
-        ):
-            _keep(clip, transcript, clip.seconds)
-            yield clip.seconds
-        timed = [clip for clip in full if not clip.is_whole]
+        untimed = [clip for clip in full if clip.is_whole]
+        timed, is_first_pass = [clip for clip in full if not clip.is_whole], True
         while timed:
             found, timed = decode_clips(runtime, timed, "full", runtime.transcribe_timed), []
             for clip, transcript in found:
+                if is_first_pass and not transcript.text:  # it may have unlearnt timestamps
+                    untimed.append(clip)
+                    continue
                 rest = _unwritten(clip, transcript)
                 timed += [rest] if rest else []
                 _keep(clip, transcript, done := clip.seconds - (rest.seconds if rest else 0))
                 yield done
+            is_first_pass = False
+        for clip, transcript in chain(
+            decode_clips(runtime, short, "short"), decode_clips(runtime, untimed, "full")
+        ):
+            _keep(clip, transcript, clip.seconds)
+            yield clip.seconds
 
 
 def _blocks(recording: _Recording, audio: Audio) -> Iterator[Wave]:

@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from asrtune.config import DecodeConfig, anchored_model, build
+from asrtune.config import DecodeConfig
 from asrtune.decoding.listener import Listener
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest, remove
 from asrtune.jobs.resources import visible_gpus
 from asrtune.language import standard_code
+from asrtune.layering import anchored_model, build
 from asrtune.models.about import About
 from asrtune.models.registry import family_of
 from asrtune.models.runtime import FastPath, Precision, Runtime

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from asrtune.corpus.text import read_lines
 from asrtune.errors import UserError
+from asrtune.text import read_lines
 
 _MAX_BYTES = 100_000
 _LINE = re.compile(r"command\s+(.+)|(option|default)\s+([\w-]+)\s*=\s*(\S+)\s*(.*)", re.IGNORECASE)

@@ -12,11 +12,11 @@ from asrtune.config import Filter
 from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import read_optional
 from asrtune.corpus.numbers import parse_column
-from asrtune.corpus.text import column_key
 from asrtune.errors import UserError
 from asrtune.models.window import SURE, Edges
 from asrtune.progress import some_of
 from asrtune.quality.table import SCORES, numbers_of, read_table
+from asrtune.text import column_key
 
 Column = NDArray[np.float64]  # with NaN where a clip has no value
 

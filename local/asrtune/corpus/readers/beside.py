@@ -9,7 +9,7 @@ from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.readers.subtitled import is_subtitles, read_subtitled, subtitles_of
 from asrtune.corpus.rows import BadRow, Corpus, Rejection
-from asrtune.corpus.text import clean, read_lines
+from asrtune.text import clean, read_lines
 
 _SUFFIXES = (".txt", ".lab")
 _LISTING = ".trans.txt"

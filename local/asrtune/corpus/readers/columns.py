@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
-from asrtune.corpus.text import clean
 from asrtune.errors import UserError
+from asrtune.text import clean
 
 Columns = dict[str, int]  # by role
 NEEDED = ("audio", "text")

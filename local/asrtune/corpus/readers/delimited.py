@@ -12,7 +12,7 @@ from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.readers.table import read_grid
 from asrtune.corpus.rows import Corpus
-from asrtune.corpus.text import MAX_LINE_CHARACTERS, read_lines
+from asrtune.text import MAX_LINE_CHARACTERS, read_lines
 
 _SEPARATORS = "\t|;,"  # where several would do, the one least likely to stand in a transcript
 _MAX_LINES_IN_A_ROW = 100

@@ -11,8 +11,8 @@ from pathlib import Path
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import stem
 from asrtune.corpus.rows import MAX_RECORDING_HOURS, BadRow, Clip, Recording, Row
-from asrtune.corpus.text import clean
 from asrtune.language import named
+from asrtune.text import clean
 
 Fields = Mapping[str, str]  # by role: see columns.py
 

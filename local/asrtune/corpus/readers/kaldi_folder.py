@@ -13,8 +13,8 @@ from asrtune.corpus.readers.layout import SAMPLE_RECORDS
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.recordings import command_words
 from asrtune.corpus.rows import BadRow, Corpus, Recording, Rejection
-from asrtune.corpus.text import clean
 from asrtune.errors import UserError
+from asrtune.text import clean
 
 _OPTIONAL = {
     "speaker": "utt2spk",

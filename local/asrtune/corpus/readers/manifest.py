@@ -13,8 +13,8 @@ from asrtune.corpus.readers.fields import Fields, make_row
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.rows import BadRow, Corpus
-from asrtune.corpus.text import read_lines
 from asrtune.errors import UserError
+from asrtune.text import read_lines
 
 Item = tuple[int, dict[str, Any] | None]  # a line's number, and its object if it holds one
 _NUMBERS_AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=float)

@@ -11,9 +11,9 @@ from asrtune.corpus.rows import BadRow, Corpus
 from asrtune.corpus.subtitles.parse import read_cues
 from asrtune.corpus.subtitles.timing import said_once
 from asrtune.corpus.subtitles.words import spoken
-from asrtune.corpus.text import clean
 from asrtune.language import is_code, is_same
 from asrtune.scoring.normalise import is_unspaced
+from asrtune.text import clean
 
 _SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")  # in order of preference
 _NO_LANGUAGE = {"sdh", "cc", "auto", "raw", "new", "old", "sub"}  # though some are codes too

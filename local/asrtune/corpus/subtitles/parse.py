@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from asrtune.corpus.readers.fields import parse_seconds
 from asrtune.corpus.rows import BadRow, Corpus
-from asrtune.corpus.text import read_lines
+from asrtune.text import read_lines
 
 MAX_CUE_CHARACTERS = 10_000
 # Also a mistyped one, or else its text would join the cue before it.

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from asrtune.corpus.subtitles.parse import Cue
-from asrtune.corpus.text import clean
+from asrtune.text import clean
 
 _MARKUP = re.compile(r"<rt>[^<]*|</?[a-zA-Z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}")
 _DESCRIPTION = re.compile(r"\[[^][]*\]|【[^【】]*】|[♪♫\u200e\u200f\u202a-\u202e]")

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC, AutoTokenizer
 from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
@@ -16,33 +15,22 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.models.ctc.settings import Regularisation, Settings
 from asrtune.models.ctc.vocabulary import Vocabulary
+from asrtune.models.pretrained import load_pretrained
 
 _HEADS = ("lm_head", "ctc_head")
 _PLACEHOLDER_SIZE = 2  # of a head that is about to be replaced
 
 
 def load_network(folder: Path, settings: Settings, has_head: bool) -> Any:
-    logging.disable_progress_bar()
     logging.set_verbosity_error()  # its report would list a head that is missing on purpose
     config = _config(folder)
     _regularise(config, settings)
-    is_nested = any(folder.glob(f"adapter.{settings.adapter}.*"))
-    try:
-        network, report = AutoModelForCTC.from_pretrained(
-            folder,
-            config=config,
-            dtype=torch.float32,  # else it keeps the checkpoint's, and bf16 trains badly
-            output_loading_info=True,
-        )
-        if is_nested:
-            network.config._name_or_path = str(folder)
-            network.load_adapter(settings.adapter)
-    except SafetensorError as error:
-        raise UserError(
-            f"The weights in {folder} are damaged ({error}). Fetch them again."
-        ) from None
+    network, missing = load_pretrained(AutoModelForCTC, folder, config=config)
+    if any(folder.glob(f"adapter.{settings.adapter}.*")):
+        network.config._name_or_path = str(folder)
+        network.load_adapter(settings.adapter)
     network.get_input_embeddings = nn.Identity  # peft asks, and Granite would raise
-    for name in sorted(report["missing_keys"]):
+    for name in missing:
         if name.endswith("masked_spec_embed"):  # published models lack it, and it would be random
             nn.init.zeros_(network.get_parameter(name))
         elif has_head or not name.startswith(_HEADS):

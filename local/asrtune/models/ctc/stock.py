@@ -26,4 +26,6 @@ def transcribe(
         with torch.no_grad():
             logits = model(**processor(audio=clip, sampling_rate=16000, return_tensors="pt")).logits
         text = processor.batch_decode(logits.argmax(-1), skip_special_tokens=skip)[0]
-        yield text.replace(processor.tokenizer.unk_token or "<unk>", "")
+        for special in processor.tokenizer.all_special_tokens:
+            text = text.replace(special, "")
+        yield text

@@ -4,12 +4,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import SafetensorError
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
-from transformers.utils import logging
 
 from asrtune.errors import UserError
+from asrtune.models.pretrained import load_pretrained
 from asrtune.models.whisper.family import Settings
 
 _TOKENIZER_FILES = (
@@ -20,19 +18,9 @@ _TOKENIZER_FILES = (
 
 def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
     """The network and its feature extractor."""
-    logging.disable_progress_bar()
-    try:
-        network, report = WhisperForConditionalGeneration.from_pretrained(
-            folder,
-            dtype=torch.float32,  # else it keeps the checkpoint's, and fp16 cannot be trained
-            output_loading_info=True,
-            **settings.model_dump(exclude={"lang_token"}),
-        )
-    except SafetensorError as error:
-        raise UserError(
-            f"The weights in {folder} are damaged ({error}). Fetch them again."
-        ) from None
-    if missing := sorted(report["missing_keys"]):
+    dropouts = settings.model_dump(exclude={"lang_token"})
+    network, missing = load_pretrained(WhisperForConditionalGeneration, folder, **dropouts)
+    if missing:
         raise UserError(f"{folder} lacks {len(missing)} weights, such as {missing[0]}.")
     network.model.encoder.embed_positions.requires_grad_(False)  # sinusoids
     return network, WhisperFeatureExtractor.from_pretrained(folder)
