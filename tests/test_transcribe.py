@@ -78,7 +78,10 @@ def test_text_is_not_cut_at_224_tokens(miniature, tmp_path, monkeypatch):
 
 
 def test_a_loop_is_told_from_repetition_and_cut_back():
-    assert stutters([7, 8] * 89, 4) and not stutters([7, 8] * 12, 4)
+    assert stutters([7, 8] * 89, 60, 4) and not stutters([7, 8] * 12, 60, 4)
+    sentence = list(range(25))
+    assert stutters(sentence * 10, 600, 8) and not stutters(sentence * 3, 180, 12)
+    assert not stutters(range(250), 600, 8)
     assert before_repeats([1, 2, 3, *[7, 8] * 50]) == [1, 2, 3, 7, 8]
 
 

@@ -41,7 +41,7 @@ class WindowConfig(Section):
     mode: Literal["mixed", "padded"] = "mixed"
     packed_share: Share = 0.35
     recorded_packed_share: Share = 0.7
-    abridged_share: Share = 0.75
+    abridged_share: Share = 0.5
     part_filled_share: Share = 1 / 3
     non_speech_share: Share = 0.08
     timestamp_share: Share = 0.5

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 MAX_TOKENS_PER_SECOND = 50  # fast speech has 30, in a script that is spelt in bytes
 _PHRASE_TOKENS = 8
 _MAX_REPEATS_PER_SECOND = 4
+_MAX_LETTERS_PER_SECOND = 30
 
 
 def repeats(tokens: Sequence[int]) -> bool:
@@ -14,9 +15,11 @@ def repeats(tokens: Sequence[int]) -> bool:
     return 2 * len(set(phrases)) < len(phrases)
 
 
-def stutters(tokens: Sequence[int], seconds: float) -> bool:
-    """Whether one phrase comes more often than anyone could say it."""
-    return max(Counter(_phrases(tokens)).values(), default=0) > _MAX_REPEATS_PER_SECOND * seconds
+def stutters(tokens: Sequence[int], letters: int, seconds: float) -> bool:
+    """Whether a text repeats itself faster than anyone could. Some loops end by themselves."""
+    most = max(Counter(_phrases(tokens)).values(), default=0)
+    is_too_long = letters > _MAX_LETTERS_PER_SECOND * seconds
+    return most > _MAX_REPEATS_PER_SECOND * seconds or (is_too_long and repeats(tokens))
 
 
 def before_repeats(tokens: Sequence[int]) -> Sequence[int]:

@@ -103,17 +103,15 @@ class FastWhisper:
             )
             return [result.sequences_ids[0] for result in results]
 
+        def is_loop(tokens: list[int]) -> bool:
+            letters = len(self.labeller.text(tokens))
+            return repeats(tokens) if len(tokens) >= limit else stutters(tokens, letters, seconds)
+
         found = search(features)
-        looped = [
-            n
-            for n, tokens in enumerate(found)
-            if stutters(tokens, seconds) or (len(tokens) >= limit and repeats(tokens))
-        ]
-        for n, tokens in zip(
-            looped, search(features[looped], **_NO_LOOP) if looped else (), strict=True
-        ):
-            is_whole = len(tokens) < limit
-            found[n] = tokens if is_whole else list(before_repeats(found[n]))
+        looped = [n for n, tokens in enumerate(found) if is_loop(tokens)]
+        retried = search(features[looped], **_NO_LOOP) if looped else []
+        for n, tokens in zip(looped, retried, strict=True):
+            found[n] = tokens if len(tokens) < limit else list(before_repeats(found[n]))
         return [
             self.labeller.transcript(tokens, timed, len(tokens) >= limit, n in looped)
             for n, tokens in enumerate(found)
