@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from torch.utils.checkpoint import checkpoint
 
-_MAX_KEPT_SCORES = 500 * 500  # for each head; more are computed again in the backward pass
+_CACHED_SCORES = 500 * 500  # for each head; with more, heads take turns in the processor's cache
 
 
 def attend(
@@ -14,10 +13,10 @@ def attend(
     """A CPU's fused kernel gains nothing from bf16, so there plain products take half the time."""
     if not (queries.is_cpu and queries.dtype == torch.bfloat16) or dropout or causal:
         return scaled_dot_product_attention(queries, keys, values, bias, dropout, causal)
-    if queries.shape[2] * keys.shape[2] <= _MAX_KEPT_SCORES:
+    if queries.shape[2] * keys.shape[2] <= _CACHED_SCORES:
         return _plain(queries, keys, values, bias)
     heads = zip(*(part.split(1, dim=1) for part in (queries, keys, values)), strict=True)
-    return torch.cat([checkpoint(_plain, *head, bias, use_reentrant=False) for head in heads], 1)
+    return torch.cat([_plain(q, k, v, bias) for q, k, v in heads], 1)
 
 
 def _plain(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:

@@ -34,6 +34,9 @@ def add_adapters(
             choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
             raise UserError(f"lora.targets: no layer {target} to adapt. There are: {choices}.")
     adapted = peft.LoraModel(network, {"default": _settings(config, targets)}, "default")
+    for module in network.modules():  # else each input goes to fp32, for autocast to halve again
+        if isinstance(module, peft.tuners.lora.LoraLayer):
+            module.cast_input_dtype_enabled = False
     merge: Callable[[], object] = adapted.merge_and_unload
     return merge
 

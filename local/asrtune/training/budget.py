@@ -21,7 +21,8 @@ from asrtune.training import team
 from asrtune.training.weights import changing_weights
 
 _MAX_MICRO_BATCH_SECONDS = {"cpu": 60.0, "cuda": 960.0}  # a CPU gains nothing from more
-_USABLE_MEMORY_SHARE = 0.6  # the rest is for what the backward pass and the allocator add
+# The rest is for what the backward pass and the allocator add, and a CPU's scores of attention.
+_USABLE_MEMORY_SHARE = {"cpu": 0.4, "cuda": 0.6}
 _PROBE_SECONDS = 4
 _TRIED_ON = ("cuda",)  # on a CPU, too large a pass gets the process killed
 _SHRINKING = 0.7
@@ -35,7 +36,8 @@ def fit_memory(
     full = model.labeller.window_seconds
     weights = _size(changing_weights(model).values())
     optimizer_bytes = 2 * weights // (team.size() if config.shard_optimizer else 1)
-    usable = _USABLE_MEMORY_SHARE * (free_bytes(accelerator.device) - weights - optimizer_bytes)
+    free = free_bytes(accelerator.device) - weights - optimizer_bytes
+    usable = _USABLE_MEMORY_SHARE[accelerator.device.type] * free
     fitting = usable / _activation_bytes_per_second(model, accelerator, lang)
     wanted = config.activation_checkpointing
     model.activation_checkpointing = fitting < full if wanted is None else wanted

@@ -78,9 +78,15 @@ class Attention:
 def _project(
     norm: Apply, query: Apply, key: Apply, value: Apply, x: Tensor, source: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    x = norm(x)
+    x = halved(norm(x))
     source = x if source is None else source
     return query(x), key(source), value(source)
+
+
+def halved(x: Tensor) -> Tensor:
+    """Once, where autocast would make and keep a copy for each layer and adapter that reads it."""
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
 @dataclass(frozen=True)

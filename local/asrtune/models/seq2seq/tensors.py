@@ -1,12 +1,15 @@
 """A batch as a network takes it, and its loss."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
+from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, halved, run
 from asrtune.models.seq2seq.silence import Layout
+
+_LOSS_ROWS = {"cpu": 8, "cuda": 2048}  # a CPU's stay in its cache
 
 
 class Sound(NamedTuple):
@@ -40,7 +43,7 @@ class Text(NamedTuple):
 
     def logits(self, decoder: TextDecoder, audio: Ragged, recompute: bool) -> Tensor:
         """For the targets alone."""
-        x = Ragged(decoder.embed(self.tokens, self.positions), self.spans)
+        x, audio = Ragged(decoder.embed(self.tokens, self.positions), self.spans), audio.map(halved)
         for block in decoder.blocks:
             x = run(block, recompute, x, audio)
         logits: Tensor = decoder.output(decoder.norm(x.values[self.scored]))
@@ -53,18 +56,29 @@ def summed_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """In fp32. It holds one table the size of the logits, where the stock loss needs three."""
+    """In fp32, a few rows at a time. The stock loss holds three whole tables in fp32."""
 
     @staticmethod
     def forward(context: Any, logits: Tensor, targets: Tensor) -> Tensor:
-        scores, context.dtype = logits.log_softmax(-1, dtype=torch.float32), logits.dtype
-        context.save_for_backward(scores, targets[:, None])
-        return -scores.gather(1, targets[:, None]).sum()
+        context.save_for_backward(logits, targets[:, None])
+        parts = _in_parts(logits, targets[:, None])
+        return -torch.cat([_scores(some).gather(1, wanted) for some, wanted in parts]).sum()
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
-        scores, targets = context.saved_tensors
-        # Below this, a share would be a denormal number, on which a CPU is very slow.
-        shares = scores.clamp_(min=-60).exp_()
-        shares.scatter_add_(1, targets, shares.new_full(targets.shape, -1))
-        return shares.mul_(outer).to(context.dtype), None
+        logits, targets = context.saved_tensors
+        gradient = torch.empty_like(logits)
+        for some, wanted, out in _in_parts(logits, targets, gradient):
+            # Below this, a share would be a denormal number, on which a CPU is very slow.
+            shares = _scores(some).clamp_(min=-60).exp_()
+            shares.scatter_add_(1, wanted, shares.new_full(wanted.shape, -1))
+            out.copy_(shares.mul_(outer))
+        return gradient, None
+
+
+def _in_parts(*tables: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    return zip(*(table.split(_LOSS_ROWS[table.device.type]) for table in tables), strict=True)
+
+
+def _scores(logits: Tensor) -> Tensor:
+    return logits.log_softmax(-1, dtype=torch.float32)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import dropout, gelu
 
 from asrtune.models.fusing import fusible
-from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, run
+from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, halved, run
 from asrtune.models.seq2seq.tensors import Sound, Text, summed_cross_entropy
 from asrtune.models.whisper.features import LogMel
 
@@ -60,7 +60,7 @@ def _block(layer: Any) -> Block:
 
 @fusible
 def _feed_forward(layer: Any, x: Tensor) -> Tensor:
-    wide = layer.activation_fn(layer.fc1(layer.final_layer_norm(x)))
+    wide = layer.activation_fn(layer.fc1(halved(layer.final_layer_norm(x))))
     output: Tensor = layer.fc2(dropout(wide, layer.activation_dropout, layer.training))
     return output
 
