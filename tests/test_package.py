@@ -97,8 +97,9 @@ def test_a_recipe_follows_edits_to_its_defaults(tmp_path, corpus, mini):
     defaults.write_text(defaults.read_text().replace(TINY, str(mini)) + "method: full\n")
     assert (chosen().lang, chosen().source.folder, chosen().method) == ("it", mini, "full")
     assert chosen("method=lora").method == "lora"
-    defaults.write_text(defaults.read_text() + "data: other.csv\n")
+    defaults.write_text(defaults.read_text() + "data: other.csv\ntest_data:\n")
     assert chosen().options.data[0].location == str(recipe / "other.csv")
+    assert not chosen().options.test_data
 
 
 def test_doctor_fails_for_a_queue_that_is_not_here(tmp_path):

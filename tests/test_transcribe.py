@@ -71,10 +71,9 @@ def test_text_is_not_cut_at_224_tokens(miniature, tmp_path, monkeypatch):
     for test in ("repeats", "stutters"):
         monkeypatch.setattr(fast, test, lambda *_: False)
     Whisper().fast_path.convert(miniature(TINY, positions=448), tmp_path / "converted")
-    runtime, lengths = Whisper().fast_path.load(tmp_path / "converted", {}, 1, "fp32"), []
-    runtime.labeller.text = lambda tokens: lengths.append(len(tokens))
-    runtime.transcribe([np.zeros(30 * 16000, np.float32)], "it")
-    assert lengths == [444]
+    runtime = Whisper().fast_path.load(tmp_path / "converted", {}, 1, "fp32")
+    runtime.labeller.text = lambda tokens: "a" * len(tokens)
+    assert len(runtime.transcribe([np.zeros(30 * 16000, np.float32)], "it")[0].text) == 444
 
 
 def test_a_loop_is_told_from_repetition_and_cut_back():

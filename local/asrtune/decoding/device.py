@@ -14,7 +14,8 @@ def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
     if use_gpu and not torch.cuda.is_available():
         raise UserError(
             f"torch {torch.__version__} finds no GPU that it can use. "
-            "Install a build that suits the driver (docs/install.md), or run with --ngpu 0."
+            "Install a build that suits the driver (docs/install.md), or use the CPU: "
+            "--ngpu 0, or to transcribe, --device cpu."
         )
     if precision == "auto" and use_gpu:
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"

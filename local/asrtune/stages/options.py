@@ -103,7 +103,8 @@ def _fresh(given: dict[str, Any], recipe: Path) -> Options:
 
 def _recipe_defaults(recipe: Path) -> Layer:
     path = recipe / "conf/recipe.yaml"
-    return read_layer(path) if path.exists() else (str(path), {})
+    origin, values = read_layer(path) if path.exists() else (str(path), {})
+    return origin, {key: value for key, value in values.items() if value is not None}
 
 
 def _edited_defaults(earlier: Options, recipe: Path) -> dict[str, Any]:

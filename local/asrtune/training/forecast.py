@@ -38,5 +38,5 @@ def announce(training_seconds: float, decoding_seconds: float, on_cpu: bool) -> 
     if on_cpu and training_seconds + decoding_seconds > _LONG_RUN_SECONDS:
         note(
             "That is long because this is a CPU. Each smaller --model is several times faster "
-            "(docs/training.md names them), and --set epochs=1 makes a quick first try."
+            "(docs/models.md names them), and --set epochs=1 makes a quick first try."
         )

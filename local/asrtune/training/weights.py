@@ -42,7 +42,8 @@ def changing_weights(model: Recogniser) -> dict[str, Tensor]:
     """What a checkpoint must hold: the trained weights, and statistics such as BatchNorm's."""
     network = model.network
     trained = {name: p.detach() for name, p in network.named_parameters() if p.requires_grad}
-    return trained | dict(network.named_buffers())
+    stored = network.state_dict()
+    return trained | {name: buffer for name, buffer in network.named_buffers() if name in stored}
 
 
 def set_weights(model: Recogniser, weights: dict[str, Tensor]) -> None:
