@@ -20,7 +20,7 @@ from asrtune.models.transcript import Transcript
 from asrtune.models.window import Fit
 from asrtune.progress import Meter
 
-_BATCH_SECONDS = {"cpu": 120.0, "cuda": 480.0}
+_BATCH_SECONDS = {"cpu": 240.0, "cuda": 480.0}
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """A decoder a token at a time, with a cache that the beams of a clip share."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
+from asrtune.models.attention import attend
 from asrtune.models.seq2seq.layers import Attention, Ragged, TextDecoder
 
 _FEW_ROWS = 10
@@ -55,9 +54,9 @@ class CachedDecoder:
                 keys = torch.cat([self._past[n][0], keys], dim=2)
                 values = torch.cat([self._past[n][1], values], dim=2)
             past.append((keys, values))
-            x = x + _attend(block.attention, normed, keys, values, is_causal=not seen)
+            x = x + _attend(block.attention, normed, keys, values, None, causal=not seen)
             by_clip = listening.norm(x).view(len(self._bias), -1, x.shape[2])
-            x = x + _attend(listening, by_clip, *self._audio[n], attn_mask=self._bias).view(x.shape)
+            x = x + _attend(listening, by_clip, *self._audio[n], self._bias).view(x.shape)
             x = x + block.feed_forward(x)
         self._past = past
         scores = self._logits(self._decoder.norm(x[:, -1])).float().log_softmax(-1)
@@ -91,7 +90,13 @@ def _project(attention: Attention, x: Tensor) -> tuple[Tensor, Tensor]:
     return keys.contiguous(), values.contiguous()
 
 
-def _attend(attention: Attention, x: Tensor, keys: Tensor, values: Tensor, **mask: Any) -> Tensor:
-    queries = attention.by_head(attention.query(x))
-    mixed = scaled_dot_product_attention(queries, keys, values, **mask)
+def _attend(
+    attention: Attention,
+    x: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    bias: Tensor | None,
+    causal: bool = False,
+) -> Tensor:
+    mixed = attend(attention.by_head(attention.query(x)), keys, values, bias, 0, causal)
     return attention.output(mixed.transpose(1, 2).flatten(2))
