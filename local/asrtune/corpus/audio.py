@@ -22,6 +22,7 @@ _OPENING = {
     "protocol_whitelist": "file",  # a playlist could otherwise send the decoder to the network
     "max_probe_packets": "1",  # else searching a WAV for DTS takes ten times as long as reading it
 }
+_UNREADABLE = av.FFmpegError, UnicodeError  # the second, for a tag that is not UTF-8
 
 Pcm = NDArray[np.int16]
 Wave = NDArray[np.float32]  # between -1 and 1
@@ -54,19 +55,19 @@ def decode(path: str | Path, channel: int = ALL_CHANNELS) -> Iterator[Pcm]:
 def stated_seconds(path: Path) -> float:
     """As its header has it, which is good enough for a progress bar."""
     if path.is_file():  # looking into a pipe would empty it
-        with suppress(av.FFmpegError), _open(path) as container:
+        with suppress(*_UNREADABLE), _open(path) as container:
             return (container.duration or 0) / av.time_base
     return 0
 
 
 def _open(path: str | Path) -> av.container.InputContainer:
-    return av.open(f"file:{path}", "r", options=_OPENING, metadata_errors="ignore")
+    return av.open(f"file:{path}", "r", options=_OPENING)
 
 
 def _goes_past_the_limit(path: str | Path) -> bool:
     """By seeking there, since a header may lie."""
     limit = MAX_RECORDING_HOURS * 3600
-    with suppress(av.FFmpegError), _open(path) as container:
+    with suppress(*_UNREADABLE), _open(path) as container:
         if (container.duration or 0) > limit * av.time_base:
             container.seek(limit * av.time_base)
             began = (container.start_time or 0) / av.time_base
