@@ -93,14 +93,15 @@ def test_transcribe_gives_the_short_window_text_and_timed_subtitles(finished, cl
     scored = read_values(finished[1] / "decode/tuned_short/test/text")
     assert [result.text for result in found] == list(scored.values())
 
-    names = [name for name in SENTENCES if DEMO[name]["split"] == "test"]
+    names = [name for name in SENTENCES if name in scored and "beep" not in name]  # speech alone
     cues = write_recording(tmp_path / "talk", [part for name in names for part in (1.5, name)])[1]
     options = ["--format", "srt", "--window", "short"]
     printed = asrtune(clone, "transcribe", tmp_path / "talk.flac", *options).stdout
     written = [(c.plaintext, c.start / 1000, c.end / 1000) for c in SSAFile.from_string(printed)]
     assert median_boundary_error({"": cues}, {"": written}, "it") < 0.3
     said, heard = ({"": " ".join(cue[0] for cue in side)} for side in (cues, written))
-    assert score(said, heard, "it").error_rate < 25
+    clip_by_clip = {"": " ".join(scored[name] for name in names)}
+    assert score(said, heard, "it").error_rate < score(said, clip_by_clip, "it").error_rate + 6
 
 
 def test_the_score_command_gives_the_objects_of_results_json(finished, clone):
