@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from faster_whisper import decode_audio
 from hypothesis import given
 from hypothesis import strategies as st
 
 from asrtune.corpus.audio import Span, cut, decode
 from asrtune.corpus.rows import BadRow
-from helpers import SENTENCES, samples_of, speech
+from helpers import SENTENCES, audio_path, samples_of, speech
 
 SPEECH = speech(SENTENCES[20])
 
@@ -20,7 +21,7 @@ def encode(path, container, codec, rate, layout):
     samples = soxr.resample(SPEECH, 16000, rate)
     with av.open(str(path), "w", format=container) as file:
         stream = file.add_stream(codec, rate, layout=layout)
-        planes = np.tile(samples, (stream.layout.nb_channels, 1))
+        planes = np.tile(samples, (av.AudioLayout(layout).nb_channels, 1))
         frame = av.AudioFrame.from_ndarray(planes, "fltp", layout)
         frame.sample_rate, frame.pts = rate, 0
         file.mux(stream.encode(frame) + stream.encode(None))
@@ -108,3 +109,9 @@ def test_cutting_a_stream_equals_slicing_the_whole(spans, block):
             assert "outside its recording" in str(piece)
         else:
             np.testing.assert_array_equal(piece, whole[start : size and start + size])
+
+
+def test_faster_whisper_reads_a_file_with_the_installed_pyav():
+    """Users of the export give it paths, where asrtune itself gives it samples."""
+    heard = decode_audio(str(audio_path("added")))
+    assert np.corrcoef(heard, speech("added"))[0, 1] > 0.99

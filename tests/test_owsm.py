@@ -24,6 +24,7 @@ from asrtune.models.owsm.long import transcribe_long
 from asrtune.models.seq2seq.timing import Timed
 from asrtune.models.window import Segment, Window
 from asrtune.training.examples import Example
+from asrtune.training.weights import set_weights
 from helpers import GREEDY, epoch, planner
 
 KINDS = pytest.mark.parametrize("kind", owsm_models.KINDS)
@@ -94,7 +95,7 @@ def test_every_window_has_the_frames_for_its_densest_text(labeller, lengths, see
 @pytest.mark.parametrize("seconds", [4, 30])
 def test_the_loss_and_its_gradient_equal_espnets(small_owsm, owsm_clips, kind, seconds):
     model, stock = load(small_owsm(kind)), owsm_models.stock(small_owsm(kind)).s2t_model
-    stock.error_calculator = None  # 202611 lacks the library that it needs
+    stock.error_calculator = None  # which needs editdistance
     batch = windows(owsm_clips[:3], seconds)
     batch[1] = batch[1]._replace(prompt=owsm_clips[5].text, timestamps=True)
     batch[2] = batch[2]._replace(segments=(Segment(owsm_clips[2].text, 0, 2, text_ctc="a e"),))
@@ -268,6 +269,19 @@ def test_a_saved_model_moves_and_stock_loads_every_weight(small_owsm, owsm_clips
     assert not {"resume", "num_iters_per_epoch", "optim"} & config.keys()
     (statistics,) = small_owsm(kind).rglob("feats_stats.npz")
     assert (folder / "feats_stats.npz").read_bytes() == statistics.read_bytes()
+
+
+def test_weights_stored_under_a_later_espnet_still_load(small_owsm, tmp_path):
+    """Format 1 could be written with ESPnet 202611, which has another name for one layer."""
+    folder = shutil.copytree(small_owsm("v3.1"), tmp_path / "copy")
+    model = load(folder)
+    weights = {name: value + 1 for name, value in model.network.state_dict().items()}
+    later = {name.replace("embed.out.0.", "embed.out."): value for name, value in weights.items()}
+    assert later.keys() != weights.keys()
+    torch.save(later, folder / owsm_models.WEIGHTS)
+    set_weights(model, later)
+    for loaded in (model, load(folder)):
+        torch.testing.assert_close(loaded.network.state_dict(), weights)
 
 
 def test_a_copy_that_espnets_downloader_rewrote_still_loads(small_owsm, tmp_path):

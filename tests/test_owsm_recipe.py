@@ -1,8 +1,6 @@
 """OWSM through the stages."""
 
 import shutil
-import sys
-from importlib.util import find_spec
 
 import pytest
 import torch
@@ -31,7 +29,7 @@ from helpers import (
 )
 from hub import serving
 
-ENGINES = ["asrtune", "espnetez"] if sys.version_info < (3, 12) else ["asrtune"]
+ENGINES = ["asrtune", "espnetez"]
 
 
 @pytest.fixture
@@ -94,13 +92,9 @@ def test_owsm_ctc_goes_through_every_stage(tmp_path, few, small_owsm):
     assert texts == read_values(chosen.folder / "decode/tuned/test/text") and all(texts.values())
 
 
-def test_espnets_trainer_resumes_or_is_said_to_be_absent(tmp_path, few, small_owsm, monkeypatch):
+def test_espnets_trainer_resumes(tmp_path, few, small_owsm, monkeypatch):
     options = {"data": few, "lang": "it", "model": small_owsm("ctc"), "method": "full"}
     chosen = experiment(tmp_path, "engine=espnetez", "epochs=2", "augment={}", **options)
-    if not find_spec("espnetez"):
-        with pytest.raises(UserError, match="ESPnet 202511"):
-            run_stages(chosen, *STAGES)
-        return
     trainer = require("espnet2.train.trainer").Trainer
     validate, calls = trainer.validate_one_epoch, []
 

@@ -163,7 +163,8 @@ def test_a_run_that_learns_nothing_stops_early_and_says_so(prepared, capsys):
 def test_the_choice_is_confirmed_with_the_full_window(tmp_path, base, steps):
     """A model of one weight, whose error rates are set by that weight and by the window."""
     rates = {"abridged": {1: 21, 2: 20, 9: 60, 1.5: 19}, "full": {1: 22, 2: 28, 9: 70, 1.5: 30}}
-    model = SimpleNamespace(network=torch.nn.Linear(1, 1, bias=False), labeller=Labeller)
+    network = torch.nn.Linear(1, 1, bias=False)
+    model = SimpleNamespace(network=network, labeller=Labeller, renamed=dict)
     store, state = Checkpoints(tmp_path, keep_best=3), RunState()
     for state.step in (1, 2, 9):
         state.validations.append(Validation(state.step, rates["abridged"][state.step], 0))

@@ -17,6 +17,8 @@ torch.ones(2).numpy()
 
 
 def main() -> None:
+    if sys.version_info < (3, 12):  # noqa: UP036  # an environment made for an older release
+        sys.exit(f"error: the Python in {sys.prefix} is too old. See docs/install.md.")
     if cause := broken_because():
         sys.exit(
             f"error: the Python environment {sys.prefix} is broken: {cause}\n"

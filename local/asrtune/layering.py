@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -17,7 +17,6 @@ MAX_NESTING = 20
 _PATH_KEYS = {"augment": ("noise", "rooms"), "model_conf": ("tokenizer",)}
 
 Layer = tuple[str, Mapping[str, Any]]  # where the values came from, and the values
-AnySection = TypeVar("AnySection", bound=Section)
 
 
 def read_layer(path: Path) -> Layer:
@@ -60,7 +59,7 @@ def anchored_model(name: Any, folder: Path) -> Any:
     return path if os.path.exists(path) else name
 
 
-def build(section: type[AnySection], layers: Iterable[Layer]) -> AnySection:
+def build[AnySection: Section](section: type[AnySection], layers: Iterable[Layer]) -> AnySection:
     """Merge `layers`, the last winning, and check the result. An error names the layer at fault."""
     layers = list(layers)
     merged: Mapping[str, Any] = {}

@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from asrtune.corpus.datadir import Utterance
 from asrtune.dealing import deal
 
 _CLIP_OVERHEAD_SECONDS = 10  # its padding costs less than speech does
 
-Item = TypeVar("Item")
 
-
-def batches(
+def batches[Item](
     items: Iterable[Item], cost: Callable[[Item], float], budget: float
 ) -> list[list[Item]]:
     """Neighbours in cost together, the costliest first. An item over the budget goes alone."""

@@ -1,7 +1,7 @@
 """Clips that fit a window, in batches of like length, with any runtime."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from asrtune.corpus.audio import Wave, padded
 from asrtune.decoding.batching import batches
@@ -20,11 +20,10 @@ class Heard(Protocol):
     def load(self) -> Wave: ...
 
 
-Clip = TypeVar("Clip", bound=Heard)
 Method = Callable[[Sequence[Wave], str], list[Transcript]]
 
 
-def decode_clips(
+def decode_clips[Clip: Heard](
     runtime: Runtime, clips: Sequence[Clip], fit: Fit, method: Method | None = None
 ) -> Iterator[tuple[Clip, Transcript]]:
     """In no particular order. `method` is one of the runtime's, by default its `transcribe`."""

@@ -6,12 +6,9 @@ Only their number of rows varies, so a few graphs serve every layer and every ba
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
-from typing import ParamSpec, TypeVar
 
 import torch
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _backends: list[str] = []  # not for each thread, since a GPU's backward pass has its own
 
 
@@ -24,7 +21,9 @@ def fused(backend: str = "inductor") -> Iterator[None]:
         _backends.pop()
 
 
-def fusible(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def fusible[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     @cache
     def compiled(backend: str) -> Callable[Arguments, Result]:
         return torch.compile(function, backend=backend, dynamic=True)

@@ -84,6 +84,10 @@ class Recogniser(nn.Module, ABC):
     def peak_lr(self, config: TrainConfig) -> float:
         return config.lr or self.default_lr(lora=config.lora is not None)
 
+    def renamed(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return a checkpoint's weights under the names that the network has for them today."""
+        return weights
+
     @abstractmethod
     def save(self, folder: Path, lang: str | None) -> None:
         """Write the family's stock hub layout, set to transcribe `lang`, or to detect it."""

@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from asrtune.training.stopping import PATIENCE_SECONDS, Stopped
-
-Item = TypeVar("Item")
 
 
 @contextmanager
@@ -39,7 +37,7 @@ def size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def led(work: Callable[[], Item]) -> Item:
+def led[Item](work: Callable[[], Item]) -> Item:
     """The first rank does it, while the others wait for the result."""
     result: list[Any] = [None if rank() else work()]
     if size() > 1:
@@ -47,7 +45,7 @@ def led(work: Callable[[], Item]) -> Item:
     return result[0]  # type: ignore[no-any-return]
 
 
-def merged(mine: Mapping[str, Item]) -> dict[str, Item]:
+def merged[Item](mine: Mapping[str, Item]) -> dict[str, Item]:
     parts = [mine] * size()
     if size() > 1:
         dist.all_gather_object(parts, mine)

@@ -47,5 +47,6 @@ def changing_weights(model: Recogniser) -> dict[str, Tensor]:
 
 
 def set_weights(model: Recogniser, weights: dict[str, Tensor]) -> None:
+    weights = model.renamed(weights)
     for name, tensor in changing_weights(model).items():
         tensor.copy_(weights[name])

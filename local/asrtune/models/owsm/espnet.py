@@ -1,6 +1,5 @@
-"""The one door to ESPnet, whose releases 202511 and 202611 differ a little."""
+"""Importing ESPnet, which is an optional dependency."""
 
-import re
 import sys
 import warnings
 from importlib import import_module
@@ -8,8 +7,11 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
+from rapidfuzz.distance import Levenshtein
+
 from asrtune.errors import UserError
 
+RELEASE = "202511"
 _CLASSES = {
     "CTC": "asr.ctc",
     "DefaultFrontend": "asr.frontend.default",
@@ -22,7 +24,6 @@ _CLASSES = {
     "TransformerDecoder": "asr.decoder.transformer_decoder",
     "TransformerEncoder": "asr.encoder.transformer_encoder",
 }
-_PROJECTION = re.compile(r"^encoder\.embed\.out\.(0\.)?")
 
 
 def require(module: str) -> Any:
@@ -31,7 +32,8 @@ def require(module: str) -> Any:
             return import_module(module)
     except ImportError as error:
         raise UserError(
-            f"OWSM models need ESPnet ({error}). Install asrtune's extra `owsm`."
+            f"OWSM models need ESPnet ({error}). Install asrtune's extra `owsm`, and then run: "
+            f"pip install --no-deps espnet=={RELEASE}"
         ) from None
 
 
@@ -41,22 +43,24 @@ def stock_class(name: str) -> Any:
 
 
 def espnetez() -> Any:
-    require("espnet2")
-    if not find_spec("espnetez"):
-        raise UserError(
-            "engine: espnetez is a part of ESPnet 202511, and later releases have dropped it. "
-            "Set up with Python 3.11, which gets that release, or leave `engine` unset."
-        )
+    """Import ESPnet's simple trainer, which imports all of ESPnet's tasks.
+
+    Two of their libraries have to be compiled, and are not installed. Only speech synthesis uses
+    pyworld, and RapidFuzz computes the one function of editdistance that ESPnet calls.
+    """
     keep_offline()
+    for name, members in {"pyworld": {}, "editdistance": {"eval": Levenshtein.distance}}.items():
+        if name not in sys.modules and not find_spec(name):
+            _substitute(name, **members)
     return require("espnetez")
 
 
 def keep_offline() -> None:
     """ESPnet's tasks import a phonemiser for speech synthesis, which then downloads NLTK's data."""
-    sys.modules.setdefault("g2p_en", module_from_spec(ModuleSpec("g2p_en", None)))
+    _substitute("g2p_en")
 
 
-def with_projection_named(weights: dict[str, Any], numbered: bool) -> dict[str, Any]:
-    """202511 names the projection of `conv2d` `out.0`. 202611 names it `out`, and reads both."""
-    prefix = "encoder.embed.out.0." if numbered else "encoder.embed.out."
-    return {_PROJECTION.sub(prefix, name): value for name, value in weights.items()}
+def _substitute(name: str, **members: Any) -> None:
+    module = module_from_spec(ModuleSpec(name, None))
+    vars(module).update(members)
+    sys.modules.setdefault(name, module)

@@ -1,6 +1,7 @@
 """ESPnet's model for a checkpoint, loaded and saved with every weight accounted for."""
 
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import torch
 
 from asrtune.errors import UserError
 from asrtune.models.owsm.checkpoint import Checkpoint
-from asrtune.models.owsm.espnet import stock_class, with_projection_named
+from asrtune.models.owsm.espnet import stock_class
 from asrtune.models.owsm.family import Settings
+
+_PROJECTION = re.compile(r"^encoder\.embed\.out\.(0\.)?")
 
 
 def load(checkpoint: Checkpoint, settings: Settings) -> Any:
@@ -21,10 +24,8 @@ def load(checkpoint: Checkpoint, settings: Settings) -> Any:
         raise UserError(f"ESPnet cannot build the model of {path}: {error}") from None
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
-        numbered = isinstance(network.encoder.embed.out, torch.nn.Sequential)
         weights = weights.get("module", weights)  # as DeepSpeed nests them
-        named = with_projection_named(weights, numbered)
-        missing, unexpected = network.load_state_dict(named, strict=False)
+        missing, unexpected = network.load_state_dict(renamed(weights, network), strict=False)
     except (RuntimeError, EOFError, pickle.UnpicklingError, AttributeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise UserError(f"{path} is damaged, or more than this model's weights: {cause}") from None
@@ -38,10 +39,19 @@ def load(checkpoint: Checkpoint, settings: Settings) -> Any:
     return network.float()  # the feature statistics come as float64
 
 
+def renamed(weights: dict[str, Any], network: Any) -> dict[str, Any]:
+    """Return stored weights under the names that `network` has for them.
+
+    In files from later releases of ESPnet, the projection `out.0` of `conv2d` is called `out`.
+    """
+    is_numbered = isinstance(network.encoder.embed.out, torch.nn.Sequential)
+    prefix = "encoder.embed.out.0." if is_numbered else "encoder.embed.out."
+    return {_PROJECTION.sub(prefix, name): value for name, value in weights.items()}
+
+
 def save(network: Any, checkpoint: Checkpoint, folder: Path) -> None:
-    numbered = checkpoint.conf("encoder")["input_layer"] == "conv2d"  # so both releases read it
     weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-    torch.save(with_projection_named(weights, numbered), checkpoint.copy_without_weights(folder))
+    torch.save(weights, checkpoint.copy_without_weights(folder))
 
 
 def front_end(checkpoint: Checkpoint) -> Any:

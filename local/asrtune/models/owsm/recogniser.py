@@ -124,6 +124,9 @@ class OwsmRecogniser(Recogniser):
     def default_lr(self, lora: bool) -> float:
         return lr_for_width(self.network.encoder.output_size(), lora)
 
+    def renamed(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return network.renamed(weights, self.network)
+
     def save(self, folder: Path, lang: str | None) -> None:
         network.save(self.network, self._checkpoint, folder)
 

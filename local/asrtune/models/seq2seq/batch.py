@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from asrtune.models.seq2seq.layers import Span
 from asrtune.models.seq2seq.silence import abridge
 from asrtune.models.seq2seq.tensors import Sound, Text
 from asrtune.models.window import Window
-
-Item = TypeVar("Item")
 
 
 class Framing(NamedTuple):
@@ -68,7 +66,7 @@ class Groups:
             targets=torch.tensor(targets),
         )
 
-    def as_given(self, results: Sequence[Item]) -> list[Item]:
+    def as_given[Item](self, results: Sequence[Item]) -> list[Item]:
         """From the order of the groups to that of the batch."""
         return [results[n] for n in self._order]
 
