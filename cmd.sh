@@ -14,9 +14,9 @@ case $cmd_backend in
     export train_cmd=$launch cuda_cmd=$launch decode_cmd=$launch
     ;;
   slurm | sge | pbs)
-    export train_cmd="$launch --mem 4G"
-    export cuda_cmd="$launch --mem 4G --num-threads 4"
-    export decode_cmd="$launch --mem 4G --num-threads 2"
+    export train_cmd="$launch --mem-per-thread 4G"
+    export cuda_cmd="$launch --mem-per-thread 4G --threads-per-gpu 4"
+    export decode_cmd="$launch --mem-per-thread 4G --num-threads 2"
     ;;
   *)
     echo "error: cmd.sh has no backend '$cmd_backend'. It has: local, slurm, sge, pbs." >&2

@@ -124,3 +124,37 @@ def test_only_a_job_that_asks_for_it_is_submitted_again(submit, tmp_path):
     script = "echo >> ran.JOB; [ JOB = 1 ] || [ $(wc -l < ran.JOB) = 2 ] || exit 75"
     assert submit("JOB=1:2", "x.JOB.log", "bash", "-c", script).returncode == 0
     assert [len((tmp_path / f"ran.{n}").read_text()) for n in (1, 2)] == [1, 2]
+
+
+def submitted_by_cmd_sh(tmp_path, backend, options, answer="7"):
+    """Runs cuda_cmd on a queue whose commands note how they were called, and run nothing."""
+    script = '#!/bin/bash\necho "${0##*/} $*" >> calls\n'
+    script += f'[[ $0 != *sbatch && $0 != *qsub ]] || echo "{answer}"\n'
+    for name in ("sbatch", "squeue", "scancel", "qsub", "qstat", "qdel"):
+        forms.write(tmp_path / "bin" / name, script).chmod(0o755)
+    command = f'. "$0"; $cuda_cmd --done-wait 0 {options} x.log true'
+    path = os.pathsep.join([str(tmp_path / "bin"), f"{sys.prefix}/bin", os.environ["PATH"]])
+    call(tmp_path, "bash", "-c", command, ROOT / "cmd.sh", cmd_backend=backend, PATH=path)
+    return (tmp_path / "calls").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("backend", "options", "asked"),
+    [
+        ("slurm", "--gpu 8", ["--cpus-per-task 32", "--mem-per-cpu 4G"]),
+        ("slurm", "--gpu 0", ["--cpus-per-task 4", "--mem-per-cpu 4G"]),
+        ("slurm", "--num-threads 6 --mem 9G --gpu 2", ["--cpus-per-task 6", "--mem-per-cpu 9G"]),
+        ("pbs", "--gpu 1", ["ncpus=4", "mem=16GB"]),
+        ("pbs", "--gpu 2", ["ncpus=8", "mem=32GB"]),
+        ("pbs", "--mem 20G --gpu 2", ["ncpus=8", "mem=20GB"]),
+    ],
+)
+def test_training_asks_for_cores_and_memory_for_each_gpu(tmp_path, backend, options, asked):
+    submission = submitted_by_cmd_sh(tmp_path, backend, options)[0]
+    assert [words for words in asked if f"{words} " not in submission] == []
+
+
+def test_a_job_on_another_cluster_is_watched_and_cancelled_there(tmp_path):
+    _, query, cancel = submitted_by_cmd_sh(tmp_path, "slurm", "-M other", answer="77;other")
+    assert query.endswith("--jobs 77 --clusters=other")
+    assert cancel == "scancel --clusters=other 77"

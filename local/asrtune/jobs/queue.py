@@ -14,14 +14,21 @@ from asrtune.errors import UserError
 from asrtune.files import remove, write_lines
 from asrtune.jobs.conf import QueueConfig
 from asrtune.jobs.request import Job, Request
-from asrtune.jobs.schedulers import Scheduler
+from asrtune.jobs.schedulers import Scheduler, Submitted
 from asrtune.recipe import recipe_root
 
 AGAIN = 75  # EX_TEMPFAIL: the job saved its work, and is to be submitted anew
 _POLL_SECONDS = 0.25
 _QUERY_SECONDS = (1, 30)  # the scheduler is asked ever more rarely, between these
 _DONE_WAIT_SECONDS = 60  # NFS may hide a new file for this long
-_OWN_OPTIONS = {"backend", "config", "done_wait", "max_jobs_run"}
+_OWN_OPTIONS = {
+    "backend",
+    "config",
+    "done_wait",
+    "max_jobs_run",
+    "threads_per_gpu",
+    "mem_per_thread",
+}
 # However the launcher ends, SIGKILL included, its pipe closes and this cancels what it submitted.
 _WATCHER = 'read -r _ || exec "$@"'
 
@@ -54,22 +61,25 @@ class _Array:
 
     def run(self, on_poll: Callable[[], None]) -> list[int | None]:
         """Each job's exit code, or None for one that was lost."""
-        job_id = self._submit()
-        with self._cancelled_unless_done(job_id):
-            self._wait(job_id, on_poll)
+        submitted = self._submit()
+        with self._cancelled_unless_done(submitted):
+            self._wait(submitted, on_poll)
         codes = [self._codes.get(n) for n in range(1, len(self._jobs) + 1)]
         failed = [pair for pair in zip(self._jobs, codes, strict=True) if pair[1] not in (0, AGAIN)]
         for job, code in failed:
-            self._explain(job, job_id, code)
+            self._explain(job, submitted.id, code)
         if not failed:
             with suppress(OSError):  # the scheduler may still have its output open
                 remove(self._folder)
         return codes
 
-    def _submit(self) -> str:
+    def _submit(self) -> Submitted:
         scheduler, request, script = self._scheduler, self._request, self._folder / "job.sh"
         write_lines(script, self._script())
         given = {k: v for k, v in request.options.items() if k not in _OWN_OPTIONS}
+        if "mem_per_thread" in request.options:
+            threads = max(request.number("num_threads"), 1) if scheduler.mem_is_per_job else 1
+            given.setdefault("mem", request.size("mem_per_thread", times=threads))
         output = shlex.quote(os.path.relpath(self._folder / "queue.log"))
         words = [self._config.submission(given), shlex.join(request.switches)]
         words.append(scheduler.options.format(name=self._name, output=output))
@@ -81,12 +91,12 @@ class _Array:
         answer = subprocess.run(
             ["bash", "-fc", command], capture_output=True, text=True, errors="replace", check=False
         )
-        if answer.returncode or not (found := re.search(scheduler.job_id, answer.stdout, re.M)):
+        if answer.returncode or not (found := scheduler.submitted(answer.stdout)):
             raise UserError(
                 f"The queue refused the job. Check {self._config.path} and cmd.sh.\n"
                 f"{command}\n{(answer.stderr or answer.stdout).strip()}"
             )
-        return found[1]
+        return found
 
     def _script(self) -> Iterator[str]:
         """A site's config may export nothing to the job, so the script carries what it needs."""
@@ -105,9 +115,9 @@ class _Array:
         return self._folder / f"done.{number}"
 
     @contextmanager
-    def _cancelled_unless_done(self, job_id: str) -> Iterator[None]:
+    def _cancelled_unless_done(self, submitted: Submitted) -> Iterator[None]:
         with subprocess.Popen(
-            ["bash", "-c", _WATCHER, "watcher", self._scheduler.cancel, job_id],
+            ["bash", "-c", _WATCHER, "watcher", *self._scheduler.cancelling(submitted)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -117,7 +127,7 @@ class _Array:
             if len(self._codes) == len(self._jobs):
                 watcher.communicate(b"done\n")
 
-    def _wait(self, job_id: str, on_poll: Callable[[], None]) -> None:
+    def _wait(self, submitted: Submitted, on_poll: Callable[[], None]) -> None:
         """A failure is final only once the job has left the queue, since it may be requeued."""
         caller, started = os.getppid(), time.monotonic()
         patience = self._request.number("done_wait", _DONE_WAIT_SECONDS)
@@ -128,7 +138,7 @@ class _Array:
                 raise SystemExit(1)
             if left_at is None and (now := time.monotonic()) >= next_query:
                 next_query = now + min(_QUERY_SECONDS[0] + (now - started) / 10, _QUERY_SECONDS[1])
-                left_at = None if self._scheduler.holds(job_id) else time.monotonic()
+                left_at = None if self._scheduler.holds(submitted) else time.monotonic()
             self._read_done_files()
             on_poll()
             ended = len(self._codes) == len(self._jobs)

@@ -14,6 +14,8 @@ Run COMMAND through bash for each JOB, which is replaced in LOG and COMMAND.
   --config FILE       the queue's options, in Kaldi's syntax
   --gpu N             GPUs for each job
   --num-threads N     for each job
+  --threads-per-gpu N for each of a job's GPUs, or for a job with none; --num-threads overrides it
+  --mem-per-thread 4G becomes --mem as the scheduler counts it; --mem overrides it
   --max-jobs-run N    jobs at a time
   --done-wait SECONDS how long a job that has left the queue may take to show its end; default 60
   --NAME VALUE        any option that the config declares, such as --mem 4G
@@ -41,6 +43,12 @@ class Request:
             raise UserError(f"--{name.replace('_', '-')} needs a whole number, not {value!r}.")
         return int(value)
 
+    def size(self, name: str, times: int) -> str:
+        """Return an amount of memory such as 4G, multiplied."""
+        if not (found := re.fullmatch(r"([0-9]{1,9})([KMGT]?)", value := self.options[name])):
+            raise UserError(f"--{name.replace('_', '-')} needs a size such as 4G, not {value!r}.")
+        return f"{int(found[1]) * times}{found[2]}"
+
 
 def parse_request(arguments: Sequence[str]) -> Request:
     """As in Kaldi, options may stand on either side of the range, and a later one wins."""
@@ -61,7 +69,10 @@ def parse_request(arguments: Sequence[str]) -> Request:
         raise UserError(f"a log file and a command are needed.\n{USAGE}")
     log, command = words[0], " ".join(map(_quote, words[1:]))
     jobs = _expand(span, log, command) if span else [Job(Path(log), command)]
-    return Request(jobs, options, switches)
+    request = Request(jobs, options, switches)
+    if each := request.number("threads_per_gpu"):
+        options.setdefault("num_threads", str(each * max(request.number("gpu"), 1)))
+    return request
 
 
 def _expand(span: re.Match[str], log: str, command: str) -> list[Job]:

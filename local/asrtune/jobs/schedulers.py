@@ -7,23 +7,39 @@ from typing import NamedTuple
 _QUERY_SECONDS = 60
 
 
+class Submitted(NamedTuple):
+    id: str
+    where: list[str]  # options that name its cluster. Without them, the id may be another job's
+
+
 class Scheduler(NamedTuple):
     config: str  # the usual name in conf/
     variable: str  # that numbers the jobs of an array
     options: str  # with {name} and {output}, which is a file
     array: str  # with {count}
     limit: str  # follows `array`, with {limit}
-    job_id: str  # a pattern for it in the answer to a submission
+    job_id: str  # a pattern for it in the answer to a submission, and for any cluster's name
     query: str  # with {id}; lists the job while any of it is waiting or running
     listed: str  # a pattern for that in its answer
     forgotten: str  # a pattern for its error once the job has left
     cancel: str
+    mem_is_per_job: bool = False  # else --mem is for each core
 
-    def holds(self, job_id: str) -> bool:
+    def submitted(self, answer: str) -> Submitted | None:
+        """Return the job that the answer to a submission names."""
+        if not (found := re.search(self.job_id, answer, re.MULTILINE)):
+            return None
+        cluster = found.groupdict().get("cluster")
+        return Submitted(found[1], [f"--clusters={cluster}"] if cluster else [])
+
+    def cancelling(self, job: Submitted) -> list[str]:
+        return [self.cancel, *job.where, job.id]
+
+    def holds(self, job: Submitted) -> bool:
         """A scheduler that does not answer may well have the job still."""
         try:
             answer = subprocess.run(
-                [word.format(id=job_id) for word in self.query.split()],
+                [*(word.format(id=job.id) for word in self.query.split()), *job.where],
                 capture_output=True,
                 text=True,
                 errors="replace",
@@ -44,7 +60,7 @@ SCHEDULERS = {
         options="--parsable --job-name {name} --output {output} --open-mode append",
         array="--array 1-{count}",
         limit="%{limit}",
-        job_id=r"^(\d+)(?:;\S+)?$",
+        job_id=r"^(\d+)(?:;(?P<cluster>\S+))?$",
         query="squeue --noheader --format %i --jobs {id}",
         listed=r"^\s*\d",
         forgotten="invalid job id",
@@ -73,5 +89,6 @@ SCHEDULERS = {
         listed=r"job_state = [^CFX]",
         forgotten="unknown job id|has finished",
         cancel="qdel",
+        mem_is_per_job=True,
     ),
 }
