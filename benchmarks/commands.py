@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+KIT = ROOT / ".gpu-kit"
 MODEL = "openai/whisper-tiny"
 
 

@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import peft
 import torch
 import transformers
 from accelerate.state import AcceleratorState
@@ -26,7 +27,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "local"))
 
-from asrtune.decoding.device import start_accelerator
+from asrtune.decoding.device import compute_dtype, start_accelerator
 from asrtune.models.lora import add_adapters, halve_frozen
 from asrtune.training.updater import Updater
 from synthetic import MODELS, PACKED_SECONDS, Synthetic
@@ -64,19 +65,28 @@ def now() -> float:
     return time.perf_counter()
 
 
-def build(kind: Synthetic, method: str, device: Any, **options: Any) -> Any:
+def stock_model(kind: Synthetic, method: str, device: Any, attention: str) -> Any:
+    """With PEFT's own adapters, tuned so that they cast no input to fp32."""
     with torch.device(device):
-        network = kind.network(**options)
+        network = kind.network(attn_implementation=attention)
         if method == "lora":
-            add_adapters(network, _LORA, kind.lora_targets(network))
+            targets = kind.lora_targets(network)
+            adapters = peft.LoraConfig(r=_LORA.rank, lora_alpha=_LORA.alpha, target_modules=targets)
+            peft.inject_adapter_in_model(adapters, network)
+    for module in network.modules():
+        if isinstance(module, peft.tuners.lora.LoraLayer):
+            module.cast_input_dtype_enabled = False
     return network
 
 
 def asrtune(args: argparse.Namespace, kind: Synthetic, method: str, batch: int, how: str) -> Timing:
     accelerator = start_accelerator(torch.cuda.is_available(), args.precision)
-    network = build(kind, method, accelerator.device)
-    if accelerator.device.type == "cuda" and accelerator.mixed_precision == "bf16":
-        halve_frozen(network, torch.bfloat16)
+    with torch.device(accelerator.device):
+        network = kind.network()
+        if method == "lora":
+            add_adapters(network, _LORA, kind.lora_targets(network))
+    if accelerator.device.type == "cuda":
+        halve_frozen(network, compute_dtype(accelerator))
     config: Any = SimpleNamespace(
         max_grad_norm=1.0, shard_optimizer=False, compile=how == "compiled",
         betas=(0.9, 0.98), epsilon=1e-6, weight_decay=0.01,
@@ -96,6 +106,7 @@ def trainer(args: argparse.Namespace, kind: Synthetic, method: str, batch: int, 
     accelerator = start_accelerator(torch.cuda.is_available(), args.precision)
     precision, device, marks = accelerator.mixed_precision, accelerator.device, [now()]
     AcceleratorState._reset_state(reset_partial_state=True)
+    torch.backends.cuda.enable_cudnn_sdp(True)  # which suits its one shape
 
     class Clock(transformers.TrainerCallback):
         def on_step_end(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
@@ -109,9 +120,10 @@ def trainer(args: argparse.Namespace, kind: Synthetic, method: str, batch: int, 
             use_cpu=device.type == "cpu", dataloader_pin_memory=device.type == "cuda",
             save_strategy="no", logging_strategy="no", logging_nan_inf_filter=False,
             disable_tqdm=True, report_to="none", remove_unused_columns=False,
+            torch_compile=how == "compiled",
         )  # fmt: skip
         arguments._n_gpu = min(arguments.n_gpu, 1)
-        network = build(kind, method, device, attn_implementation=how)
+        network = stock_model(kind, method, device, how.replace("compiled", "sdpa"))
         examples = [kind.example()] * (batch * arguments.max_steps)
         stock = transformers.Trainer(network, arguments, train_dataset=examples, callbacks=[Clock])
         stock.remove_callback(transformers.PrinterCallback)
@@ -120,27 +132,30 @@ def trainer(args: argparse.Namespace, kind: Synthetic, method: str, batch: int, 
 
 
 def flops_per_window(kind: Synthetic, method: str) -> int:
-    network, counter = (
-        build(kind, method, "meta", attn_implementation="eager"),
-        FlopCounterMode(display=False),
-    )
+    network, counter = stock_model(kind, method, "meta", "eager"), FlopCounterMode(display=False)
     with counter:
         kind.stock_logits(network).sum().backward()
     return counter.get_total_flops()
 
 
-def matmul_rate(precision: str) -> float:
-    accelerator = start_accelerator(torch.cuda.is_available(), precision)
-    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(accelerator.mixed_precision)
-    size = 8192 if torch.cuda.is_available() else 2048
-    x, rates = torch.randn(size, size, dtype=dtype, device=accelerator.device), []
+def add_peak_options(parser: argparse.ArgumentParser) -> None:
+    add, size = parser.add_argument, 8192 if torch.cuda.is_available() else 2048
+    add("--peak_tflops", type=float, help="from the data sheet: 989 for an H100 SXM in bf16")
+    add("--matmul_size", type=int, default=size, help="of the product that measures it otherwise")
+
+
+def peak_rate(args: argparse.Namespace, precision: str = "auto") -> float:
+    """Print the rate of one large product. Returns that, or the one that the options give."""
+    accelerator, size = start_accelerator(torch.cuda.is_available(), precision), args.matmul_size
+    x = torch.randn(size, size, dtype=compute_dtype(accelerator), device=accelerator.device)
+    rates = []
     for _ in range(20):
         started = now()
         nn.functional.linear(x, x)
         rates.append(2 * size**3 / (now() - started))
     name = torch.cuda.get_device_name() if x.is_cuda else f"CPU, {torch.get_num_threads()} threads"
     print(f"{name}: {max(rates) / 1e12:.3f} TFLOP/s in {x.dtype}")
-    return max(rates)
+    return float(args.peak_tflops * 1e12 if args.peak_tflops else max(rates))
 
 
 def attempt(run: Callable[..., Timing], *arguments: Any) -> tuple[Timing | None, str]:
@@ -162,11 +177,13 @@ def compare(args: argparse.Namespace, name: str, method: str, peak: float) -> No
     flops = flops_per_window(kind, method)
     ways = [(trainer, how) for how in args.attention] + [(asrtune, "full windows")]
     ways += [(asrtune, "3.5 s clips")] * kind.has_window
-    ways += [(asrtune, "compiled")] * (args.compile and kind.has_window)
+    # The Trainer compiles a whole model, which may take minutes, so that comes last.
+    ways += [(asrtune, "compiled"), (trainer, "compiled")] * (args.compile and kind.has_window)
     for run, how in ways:
         for batch in args.batches:
             timing, memory = attempt(run, args, kind, method, batch, how)
             if not timing:
+                print(f"| {name} | {method} | {run.__name__}, {how} | {batch} | out of memory |")
                 break
             rate = timing.audio_seconds / timing.seconds
             share = "" if "clips" in how else f"{flops * batch / timing.seconds / peak:.0%}"
@@ -189,16 +206,16 @@ def main() -> None:
     add("--attention", nargs="+", default=["sdpa"] if on_gpu else ["sdpa", "eager"])
     add("--steps", type=int, default=5)
     add("--precision", default="auto", choices=("auto", "bf16", "fp16", "fp32"))
-    add("--peak_tflops", type=float, help="from the data sheet: 989 for an H100 SXM in bf16")
-    add("--compile", action="store_true", help="also time asrtune with `compile: yes`")
+    add("--compile", action="store_true", help="also time both tools with torch.compile")
+    add_peak_options(parser)
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
-    measured = matmul_rate(args.precision)
+    peak = peak_rate(args, args.precision)
     print("\n| model | method | tool | batch | audio s/s | lead | peak GB | of peak | start, s |")
     print("|---|---|---|--:|--:|--:|--:|--:|--:|")
     for name in args.models:
         for method in args.methods:
-            compare(args, name, method, args.peak_tflops * 1e12 if args.peak_tflops else measured)
+            compare(args, name, method, peak)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ class Synthetic(ABC):
         return inputs, seconds
 
     @abstractmethod
-    def stock_logits(self, network: Any) -> Any:
+    def stock_logits(self, network: Any, tokens: int = _TOKENS) -> Any:
         """Of one window, on the network's device."""
 
 
@@ -76,9 +76,10 @@ class Whisper(Synthetic):
     def example(self) -> dict[str, Tensor]:
         return {"input_features": torch.randn(self._bins, 3000), "labels": _tokens(_TOKENS)}
 
-    def stock_logits(self, network: Any) -> Any:
-        features, labels = (part[None].to(network.device) for part in self.example().values())
-        mask = torch.zeros(1, 1, _TOKENS, _TOKENS, device=network.device)
+    def stock_logits(self, network: Any, tokens: int = _TOKENS) -> Any:
+        features = torch.empty(1, self._bins, 3000, device=network.device)
+        labels = _tokens(tokens)[None].to(network.device)
+        mask = torch.zeros(1, 1, tokens, tokens, device=network.device)
         return network(features, decoder_input_ids=labels, decoder_attention_mask=mask).logits
 
     def loss(self, network: Any) -> Callable[[Any], Tensor]:
@@ -119,8 +120,12 @@ class Granite(Synthetic):
     has_window = False
     _SHAPE = (PACKED_SECONDS * 50, 320)  # of the stacked features
 
+    def __init__(self, **sizes: int) -> None:
+        self._sizes = sizes
+
     def network(self, **options: Any) -> Any:
         config = transformers.AutoConfig.for_model("granite_speech5_ctc")
+        config.encoder_config.update(self._sizes)
         network = transformers.AutoModelForCTC.from_config(config, **options)
         network.get_input_embeddings = nn.Identity
         return network
@@ -134,7 +139,7 @@ class Granite(Synthetic):
         features = torch.randn(self._SHAPE)
         return {"input_features": features, "attention_mask": mask, "labels": _tokens(_TOKENS)}
 
-    def stock_logits(self, network: Any) -> Any:
+    def stock_logits(self, network: Any, tokens: int = _TOKENS) -> Any:
         return network(torch.empty(1, *self._SHAPE, device=network.device)).logits
 
     def loss(self, network: Any) -> Callable[[Any], Tensor]:
@@ -142,7 +147,9 @@ class Granite(Synthetic):
         return partial(ctc.loss, network, blank=0, per_token=False)
 
     def _inputs(self, network: Any, windows: int, short_clips: bool) -> tuple[Any, float]:
-        group = ctc.make_group(network, [(torch.randn(self._SHAPE), self._SHAPE[0])] * windows)
+        samples, lengths = [PACKED_SECONDS * 16_000] * windows, [self._SHAPE[0]] * windows
+        features = torch.randn(windows, *self._SHAPE)
+        group = ctc.Group(features, samples, lengths, ctc.output_frames(network, lengths))
         part = ctc.Part(group, _tokens(windows * _TOKENS), [_TOKENS] * windows)
         return [part], windows * PACKED_SECONDS
 
@@ -157,5 +164,6 @@ MODELS: dict[str, Synthetic] = {
     "whisper-small": Whisper(768, 12, 12, 80),
     "whisper-large-v3": Whisper(1280, 32, 32, 128),
     "whisper-large-v3-turbo": Whisper(1280, 32, 4, 128),
+    "granite-toy": Granite(hidden_size=32, intermediate_size=32, num_hidden_layers=4),
     "granite": Granite(),
 }

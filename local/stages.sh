@@ -17,11 +17,11 @@ open_experiment() {
   # Stage 2 takes a moment, and a new tag or method on prepared data needs it.
   ((stage != 3)) || stage=2
 
-  local answer extra extras title
+  local answer extra extras title why_cpu
   answer=$(step configure "$root" ${given[@]+"${given[@]}"})
   {
     read -r extras && read -r ngpu num_nodes fetches scorers && read -r tag && read -r settings
-    IFS= read -r workdir && IFS= read -r title
+    IFS= read -r workdir && IFS= read -r title && read -r why_cpu
   } <<<"$answer"
   for extra in $extras; do "$root/local/setup.sh" "$extra" >/dev/null; done
   cd "$workdir" || exit
@@ -32,14 +32,28 @@ open_experiment() {
   nodes_option=
   ((num_nodes == 1)) || nodes_option="--num_nodes $num_nodes"
   echo "Experiment $title, in $workdir"
-  [[ $cmd_backend == local || $ngpu != 0 ]] || echo "Its jobs ask for no GPU; --ngpu 1 would."
+  check_devices "$why_cpu"
+}
+
+# check_devices WHY_CPU
+# Say so if no GPU will be used. Stop now if this machine's GPUs are needed, and would fail later.
+check_devices() {
+  if [[ $cuda_cmd != *"asrtune.jobs --backend local"* ]]; then
+    ((ngpu)) || echo "Its jobs ask for no GPU; --ngpu 1 would."
+  elif ((!ngpu)); then
+    echo "It runs on the CPU, since $1."
+  elif ((stage <= 3 && 3 <= stop_stage)) && [[ ! -d exp/$tag/model ]]; then
+    step work "$settings" train 0 "$run"
+  elif ((stage <= 4 && 4 <= stop_stage)) && [[ ! -d exp/$tag/decode ]]; then
+    step work "$settings" decode 0 "$run"
+  fi
 }
 
 # A queue may pass no environment on to a job. Secrets are left out, and no job needs them.
 write_job_script() {
   {
     declare -p PATH PYTHONPATH PYTHONUTF8 PYTHONUNBUFFERED TOKENIZERS_PARALLELISM \
-      HF_HUB_DISABLE_TELEMETRY ORT_DISABLE_TELEMETRY "${!MALLOC_@}"
+      HF_HUB_DISABLE_TELEMETRY ORT_DISABLE_TELEMETRY USE_HUB_KERNELS "${!MALLOC_@}"
     declare -p HF_HOME HF_HUB_CACHE HF_HUB_OFFLINE LD_LIBRARY_PATH 2>/dev/null || true
     echo 'exec python3 -P -m asrtune.stages work "$@"'
   } >"exp/$tag/log/job.sh"

@@ -1,17 +1,14 @@
-import shutil
 from functools import cache
 
 import pytest
 import soundfile
-import torch
 from accelerate.state import AcceleratorState
 from hypothesis import settings
-from transformers import GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
 import ctc_models
 import owsm_adapt
+import random_models
 from asrtune.models.source import ModelSource
-from forms import Clip, clean
 from helpers import DEMO, SENTENCES, TINY, experiment, prepare, run_stages, speech, write_corpus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -43,21 +40,9 @@ def tiny():
 def miniature(tmp_path_factory):
     """Makes a checkpoint with a real model's tokenizer and features, and few random weights."""
 
-    def make(name, width=16, inner=32, positions=64):
-        source, folder = ModelSource.resolve(name).folder, tmp_path_factory.mktemp("miniature")
-        for file in [*source.glob("*.json"), source / "merges.txt"]:
-            if "index" not in file.name:
-                shutil.copyfile(file, folder / file.name)
-        sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": inner}
-        shape = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
-        torch.manual_seed(0)
-        config = WhisperConfig.from_pretrained(
-            source, d_model=width, max_target_positions=positions, **shape
-        )
-        model = WhisperForConditionalGeneration(config)
-        model.generation_config = GenerationConfig.from_pretrained(source, max_length=positions)
-        model.half().save_pretrained(folder)  # as large-v3 is stored
-        return folder
+    def make(name, width=16, inner=32, positions=64, layers=2):
+        folder = tmp_path_factory.mktemp("miniature")
+        return random_models.whisper(folder, width, inner, layers, positions, like=name)
 
     return make
 
@@ -109,6 +94,8 @@ def corpus(tmp_path):
 @pytest.fixture(scope="session")
 def clips(tmp_path_factory):
     """Twelve clips of six speakers, for the writers in forms.py."""
+    from forms import Clip  # here, since a GPU host lacks the libraries that it imports
+
     folder, made = tmp_path_factory.mktemp("clips"), []
     names = [name for name in SENTENCES if " " in DEMO[name]["text"]][:12]
     for n, (name, split) in enumerate(
@@ -123,5 +110,7 @@ def clips(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def expected(tmp_path_factory, clips):
+    from forms import clean
+
     folder = tmp_path_factory.mktemp("expected")
     return prepare(folder, data=clean(folder, clips))

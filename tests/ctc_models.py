@@ -9,8 +9,8 @@ from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModel, AutoModelForCTC
 
 from asrtune.models.source import ModelSource
+from random_models import GRANITE, WAV2VEC2
 
-WAV2VEC2, GRANITE = "facebook/wav2vec2-base-960h", "ibm-granite/granite-speech-5.0-470m-turboctc"
 SIZES = {
     "hidden_size": 16,
     "num_hidden_layers": 2,

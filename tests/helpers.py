@@ -6,13 +6,16 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pysubs2
 import pytest
 import soundfile
+import torch
 
 from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import decode, to_wave
@@ -28,6 +31,11 @@ CORPUS = ROOT / "egs/demo/corpus"
 TINY = "openai/whisper-tiny"
 GREEDY = DecodeConfig()
 STAGES = ("prepare", "stats", "train", "decode", "score")
+PRETEND_GPU = {
+    "PYTHONPATH": f"{ROOT}/tests/gpu/pretend:{ROOT}/local",
+    "CUDA_VISIBLE_DEVICES": "0",
+    "HF_HUB_OFFLINE": "1",
+}
 
 with open(CORPUS / "metadata.csv", encoding="utf-8", newline="") as _file:
     DEMO = {Path(row["audio"]).stem: row for row in csv.DictReader(_file)}
@@ -78,6 +86,20 @@ def run_stages(chosen, *names):
             worked.append(name)
         chosen.remember(as_last_prepared=name in STAGES[:2])
     return worked
+
+
+@contextmanager
+def dying_while_saving(step):
+    """Within this, training is interrupted half-way through that step's checkpoint."""
+    save = torch.save
+
+    def save_or_die(value, path):
+        if f"{step:07}" in str(path):
+            raise KeyboardInterrupt
+        save(value, path)
+
+    with patch("torch.save", save_or_die), pytest.raises(KeyboardInterrupt):
+        yield
 
 
 def write_recording(path, parts):

@@ -7,14 +7,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModelForCTC, AutoProcessor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCTC, AutoProcessor, SeamlessM4TFeatureExtractor
 
 from asrtune.config import LoraConfig, TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.errors import UserError
 from asrtune.models.ctc.family import Ctc
-from asrtune.models.ctc.forward import logits, make_group
+from asrtune.models.ctc.fbank import Fbank
+from asrtune.models.ctc.forward import logits
 from asrtune.models.ctc.head import nearest
+from asrtune.models.ctc.network import extract
 from asrtune.models.ctc.vocabulary import read_vocabulary
 from asrtune.models.paths import chunks, frames_needed
 from asrtune.models.source import ModelSource
@@ -115,13 +118,61 @@ def test_masks_follow_the_seed_and_suit_the_shortest_clip(small_ctc, fitted, kin
     ).train()
 
     def loss(seed, clip):
-        torch.manual_seed(seed)
-        return model(model.collate([clip]).inputs).item()
+        torch.manual_seed(0)  # for the dropout in w2v-BERT's convolutions
+        return model(model.collate([clip._replace(seed=seed)]).inputs).item()
 
     clip = window(SENTENCES[0], text="a")
     assert loss(0, clip) == loss(0, clip) != loss(1, clip)
     assert loss(0, clip) != loss(0, clip._replace(masks=Masks(((0.1, 0.3),), ((0.2, 0.4),))))
     assert np.isfinite(loss(0, window(SENTENCES[0], 1600, "a")))
+
+
+def test_drawn_masks_hide_the_share_that_is_asked_for_and_never_padding(small_ctc, fitted):
+    model = fitted(small_ctc("wav2vec2"), mask_time_prob=0.1, mask_time_length=5)
+    clips = [window("demo-congrats", 64_000 - 100 * n, "a")._replace(seed=n) for n in range(100)]
+    ((group, _, _),) = model.collate(clips).inputs
+    hidden = group.masked_frames.times[..., 0]
+    assert 0.09 < hidden.sum() / sum(group.frames) <= 0.105
+    assert not any(row[frames:].any() for row, frames in zip(hidden, group.frames, strict=True))
+
+
+@given(st.lists(st.integers(2000, 9000), min_size=1, max_size=3), st.sampled_from([0.0, 1.0]))
+def test_w2v_berts_features_are_the_stock_ones_in_any_batch(lengths, padding_value):
+    stock = SeamlessM4TFeatureExtractor(padding_value=padding_value)
+    fbank, clips = Fbank(stock), [speech("added")[-length:] for length in lengths]
+    audio = pad_sequence(list(map(torch.from_numpy, clips)), batch_first=True)
+    for found, clip in zip(fbank(audio, list(map(len, clips))), clips, strict=True):
+        wanted, count = extract(stock, clip)
+        assert count == fbank.inputs(len(clip))
+        torch.testing.assert_close(found[: len(wanted)], wanted, atol=1e-3, rtol=0)
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr("asrtune.models.ctc.forward._CONVOLVED_TOGETHER_ON", ("cpu",))
+
+
+@torch.no_grad()
+def test_the_real_wav2vec2_gives_each_clip_of_a_batch_its_stock_logits(real, as_on_a_gpu):
+    """Its group norm is over time, so stock batches change with their padding."""
+    model = Ctc().load_recogniser(real, {})
+    clips = [speech("demo-congrats")[:n] for n in (48_000, 43_211, 39_000)]
+    group = model.collate.group(clips)
+    for found, audio, length in zip(
+        logits(model.network, group), group.features, group.lengths, strict=True
+    ):
+        wanted = model.network(audio[None, :length]).logits[0]
+        torch.testing.assert_close(found[: len(wanted)], wanted, atol=5e-3, rtol=0)
+
+
+def test_an_unfrozen_group_norm_has_the_stock_gradient(small_ctc, as_on_a_gpu):
+    model = Ctc().load_recogniser(small_ctc("wav2vec2"), {})
+    group = model.collate.group([speech("added")[:n] for n in (9000, 7500)])
+    first = list(model.network.base_model.feature_extractor.conv_layers[0].parameters())
+    ours = logits(model.network, group)[1, : group.frames[1]]
+    stock = model.network(group.features[1:, :7500]).logits[0]
+    found, wanted = (torch.autograd.grad(x.square().sum(), first) for x in (ours, stock))
+    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-3)
 
 
 def spelt(model, text, lang="it"):
@@ -182,10 +233,7 @@ def test_granite_is_extended_in_its_own_script_and_keeps_what_it_knew(small_ctc,
     )
     assert (model.labeller.how, model.labeller.vocabulary.size) == ("extended", 16386)
     assert spelt(model, "Řeka teče, žluť.") == "Řeka teče, žluť."
-    old, new = (
-        logits(m.network, make_group(m.network, [m._features(speech("added"))]))
-        for m in (base, model)
-    )
+    old, new = (logits(m.network, m.collate.group([speech("added")])) for m in (base, model))
     torch.testing.assert_close(new[..., :16384], old, atol=1e-3, rtol=0)
 
     make_trainable(model, TrainConfig(lora=LoraConfig()))

@@ -4,7 +4,8 @@ import re
 import subprocess
 import sys
 
-from helpers import ROOT
+from asrtune.stages.options import configure
+from helpers import PRETEND_GPU, ROOT, STAGES, call, run_stages
 
 PACKAGE = ROOT / "local/asrtune"
 LAYERS = [
@@ -33,3 +34,34 @@ def test_only_the_work_of_training_and_decoding_imports_torch():
     modules += [f"stages.{name}" for name in stages]
     code = f"import sys, asrtune.{', asrtune.'.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_stages_2_to_5_on_a_gpu_need_no_library_of_an_export_a_reader_or_the_detector(
+    tmp_path, corpus, mini
+):
+    absent = ["ctranslate2", "faster_whisper", "onnxruntime", "silero_vad", "datasets", "pysubs2"]
+    absent += ["python_calamine", "av", "espnet2", "torchaudio"]
+    options = [
+        f"workdir={tmp_path}",
+        f"data={corpus}",
+        "lang=it",
+        f"model={mini}",
+        "max_eval_clips=1",
+        "set=checks=no",
+    ]
+    options += ["set=max_steps=1", "set=micro_batch_seconds=30", "set=workers=0"]
+    run_stages(configure(ROOT, options), "prepare")
+    code = f"""
+import importlib, pathlib, sys
+sys.modules.update(dict.fromkeys({absent}))
+from asrtune.stages.options import configure
+chosen = configure(pathlib.Path({str(ROOT)!r}), {options})
+for name in {STAGES[1:]}:
+    stage = importlib.import_module("asrtune.stages." + name)
+    assert stage.begin(chosen) == 1
+    stage.work(chosen, 1)
+    stage.finish(chosen)
+"""
+    result = call(tmp_path, sys.executable, "-c", code, **PRETEND_GPU)
+    assert result.returncode == 0, result.stderr
+    assert "on cuda" in result.stdout and list(tmp_path.glob("exp/*/report.html"))

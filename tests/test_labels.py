@@ -31,7 +31,7 @@ def window(text, **settings):
 
 @given(st.one_of(st.sampled_from(TEXTS), st.text(max_size=30)), st.floats(0, 1), st.integers(0, 99))
 def test_bpe_dropout_keeps_the_text_and_follows_the_seed(whisper, text, dropout, seed):
-    plain, drawn = window(text), window(text, bpe_dropout=dropout, spelling_seed=seed)
+    plain, drawn = window(text), window(text, bpe_dropout=dropout, seed=seed)
     tokens = whisper.labels(drawn).tokens
     assert whisper.text(tokens) == whisper.text(whisper.labels(plain).tokens)
     assert tokens == whisper.labels(drawn).tokens and len(tokens) <= 448

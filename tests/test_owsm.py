@@ -153,6 +153,8 @@ def test_every_search_finds_the_memorised_text_in_any_batch(memorised_owsm, owsm
 
 
 class Indifferent:
+    device = torch.device("cpu")
+
     def __init__(self, size):
         self.size = size
 
@@ -195,6 +197,8 @@ def test_timestamps_follow_the_rules_of_stock_decoding(random):
 
 
 class Reciting:
+    device = torch.device("cpu")
+
     def __init__(self, tokens, size):
         self.tokens, self.size = iter(tokens), size
 

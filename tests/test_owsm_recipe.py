@@ -106,7 +106,7 @@ def test_espnets_trainer_resumes(tmp_path, few, small_owsm, monkeypatch):
     monkeypatch.setattr(trainer, "validate_one_epoch", stop_in_the_second_epoch)
     with pytest.raises(KeyboardInterrupt):
         run_stages(chosen, *STAGES)
-    run_stages(chosen, *STAGES)
+    run_stages(experiment(tmp_path, "workers=1"), *STAGES)  # which are sent their data by pickle
     summary = read_json(chosen.folder / "train.json")
     assert (summary["resumed_from_step"], summary["steps"], summary["epochs_run"]) == (1, 2, 2)
     with pytest.raises(UserError, match=r"engine_conf\.epoch "):

@@ -1,6 +1,8 @@
 """What makes a step fast, and that none of it changes the step."""
 
 import sys
+from contextlib import nullcontext
+from copy import deepcopy
 
 import pytest
 import torch
@@ -11,7 +13,9 @@ from asrtune.config import LoraConfig, TrainConfig
 from asrtune.decoding.device import start_accelerator, use_fastest_matmul
 from asrtune.models.attention import attend
 from asrtune.models.fusing import fused
-from asrtune.models.lora import halve_frozen
+from asrtune.models.lora import adapter_casting, halve_frozen
+from asrtune.models.lora_linear import LoraLinear
+from asrtune.models.precision import plain_linear_layers
 from asrtune.models.seq2seq.tensors import summed_cross_entropy
 from asrtune.models.whisper.family import Whisper
 from asrtune.models.window import Segment, Window
@@ -35,6 +39,15 @@ def batch(model, *seconds):
     return model.collate(
         [Window(audio[: s * 16000], (Segment("ciao " * s, 0, s),), "it") for s in seconds]
     )
+
+
+def randomised_adapters(model):
+    """Returns the trained weights. A new adapter has a zero in it, and would change nothing."""
+    torch.manual_seed(0)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            parameter.detach().normal_(std=0.1)
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
 def gradients(loss, *inputs):
@@ -90,7 +103,7 @@ def test_a_few_graphs_serve_every_layer_and_length(model):
 
     def compare(*seconds):
         inputs = batch(model, *seconds).inputs
-        with fused(count):
+        with fused(count), adapter_casting(model, torch.float32)():
             loss = model(inputs)
         torch.testing.assert_close(loss, model(inputs))
 
@@ -132,3 +145,34 @@ def test_the_benchmark_of_steps_needs_none_of_asrtunes_other_libraries():
     result = call(ROOT / "benchmarks", sys.executable, "-c", code, *options, "--attention", "sdpa")
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("| whisper-toy | lora |") == 3
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("frozen", [[], ["*encoder.layers.0*", "*fc1.lora_A*"]])
+def test_the_short_lora_layer_gives_pefts_loss_and_gradients(mini, monkeypatch, together, frozen):
+    model = Whisper().load_recogniser(mini, {})
+    make_trainable(model, TrainConfig(lora=LoraConfig(rank=4, alpha=12), freeze=frozen))
+    trained, inputs = randomised_adapters(model), batch(model, 2, 3).inputs
+    with adapter_casting(model, torch.float32)() if together else nullcontext():
+        ours = gradients(model.train()(inputs), *trained)
+    monkeypatch.delattr(LoraLinear, "forward")
+    torch.testing.assert_close(ours, gradients(model(inputs), *trained), atol=1e-4, rtol=1e-3)
+
+
+def test_lora_dropout_still_drops(mini):
+    model = Whisper().load_recogniser(mini, {})
+    make_trainable(model, TrainConfig(lora=LoraConfig(dropout=0.5)))
+    randomised_adapters(model)
+    inputs = batch(model, 2).inputs
+    assert model.train()(inputs) != model(inputs)
+
+
+@torch.no_grad()
+def test_adapters_are_merged_for_decoding_and_left_as_they_were(model):
+    randomised_adapters(model)
+    inputs, before = batch(model, 2).inputs, deepcopy(model.state_dict())
+    unmerged = model(inputs)
+    with plain_linear_layers(model, torch.float32):
+        assert not [name for name in model.state_dict() if "lora" in name]
+        torch.testing.assert_close(model(inputs), unmerged)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)

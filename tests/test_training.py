@@ -14,14 +14,14 @@ from asrtune.models.family import Labeller
 from asrtune.models.whisper.family import Whisper
 from asrtune.models.whisper.recogniser import WhisperRecogniser
 from asrtune.scoring.counts import score
-from asrtune.training import budget, checkpoints, forecast
+from asrtune.training import budget, forecast
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.examples import Example
 from asrtune.training.render import Steps
 from asrtune.training.updater import Updater
 from asrtune.training.validation import choose
 from asrtune.training.weights import make_trainable
-from helpers import STAGES, experiment, planner, read_json, run_stages
+from helpers import STAGES, dying_while_saving, experiment, planner, read_json, run_stages
 
 
 @pytest.fixture
@@ -87,19 +87,12 @@ def test_activation_checkpointing_keeps_the_gradient_of_adapters_behind_frozen_l
 
 
 @pytest.mark.parametrize("method", ["lora", "full"])
-def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(prepared, monkeypatch, method):
+def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(prepared, method):
     settings = ["max_steps=8", "model_conf.dropout=0.1", "augment={}", "checkpoint_minutes=0"]
     settings += ["windows.bpe_dropout=0.2", "model_conf.activation_dropout=0.1"]
     unbroken = trained(prepared(*settings, method=method, tag="unbroken"))
-    chosen, save = prepared(*settings, method=method), torch.save
-
-    def die_while_saving_step_5(value, path):
-        if "0000005" in str(path):
-            raise KeyboardInterrupt
-        save(value, path)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoints.torch, "save", die_while_saving_step_5)
+    chosen = prepared(*settings, method=method)
+    with dying_while_saving(5):
         trained(chosen)
     resumed = trained(prepared(*settings, "workers=1", method=method))
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)

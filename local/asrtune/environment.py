@@ -7,12 +7,17 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
+# Training needs the first libraries. A machine that lacks one of the others can still train.
 _TRIAL = """
 import anyascii, av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
-import datasets, language_data, pyarrow.parquet, pysubs2, python_calamine, webencodings, yaml
-import accelerate, faster_whisper, jinja2, peft, torch, torch.utils.tensorboard, torchaudio
+import accelerate, jinja2, language_data, peft, pyarrow, webencodings, yaml
+import torch, torch.utils.tensorboard
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 torch.ones(2).numpy()
+from importlib.util import find_spec
+for name in "datasets", "faster_whisper", "pysubs2", "python_calamine", "torchaudio":
+    if find_spec(name):
+        __import__(name)
 """
 
 

@@ -16,5 +16,7 @@ def exit_on_user_error() -> Iterator[None]:
         yield
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:  # a library is imported only when it is needed
+        sys.exit(f"error: this needs {error.name}, which is not installed. See docs/install.md.")
     except KeyboardInterrupt:
         sys.exit(130)

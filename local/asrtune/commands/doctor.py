@@ -1,5 +1,6 @@
 """`asrtune doctor`: what this machine has, and what it lacks. It uses no network."""
 
+import json
 import os
 import platform
 import shutil
@@ -13,18 +14,15 @@ from typing import Literal, NamedTuple
 
 import psutil
 
+from asrtune import __version__
 from asrtune.environment import broken_because
 from asrtune.export.ggml import PROGRAM
-from asrtune.jobs.resources import core_count, visible_gpus
+from asrtune.jobs.resources import core_count, visible_gpus, why_no_gpu
 from asrtune.jobs.schedulers import SCHEDULERS
 from asrtune.progress import some_of
 from asrtune.recipe import recipe_root
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "ctranslate2", "faster-whisper", "av")
-_GPUS = """import torch
-for n in range(torch.cuda.device_count()):
-    about = torch.cuda.get_device_properties(n)
-    print(f"{about.name}, {about.total_memory / 1e9:.0f} GB")"""
 _BACKEND = '. "$1" >/dev/null && echo "$cmd_backend"'
 
 
@@ -47,7 +45,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _software() -> Iterator[Finding]:
-    yield Finding("asrtune", f"{version('asrtune')}, with its recipe in {recipe_root()}")
+    yield Finding("asrtune", f"{__version__}, with its recipe in {recipe_root()}")
     yield Finding("Python", f"{platform.python_version()}, in {sys.prefix}")
     for name in (*_LIBRARIES, "espnet"):
         try:
@@ -67,11 +65,12 @@ def _devices() -> Iterator[Finding]:
     memory = psutil.virtual_memory().total / 1e9
     yield Finding("CPU", f"{core_count()} cores, {platform.machine()}, {memory:.0f} GB")
     if not visible_gpus():
-        yield Finding("GPU", "none, so this machine trains on its CPU", "missing")
-    elif usable := _output([sys.executable, "-P", "-c", _GPUS]).splitlines():
-        yield from (Finding(f"GPU {n}", about) for n, about in enumerate(usable))
+        yield Finding("GPU", f"{why_no_gpu()}, so this machine trains on its CPU", "missing")
+    elif lines := _output([sys.executable, "-P", "-m", "asrtune.decoding.gpu"]).splitlines():
+        for subject, about, fault in map(json.loads, lines):
+            yield Finding(subject, fault, "FAULT") if fault else Finding(subject, about)
     else:
-        yield Finding("GPU", "torch cannot use it. Install a build that suits the driver.", "FAULT")
+        yield Finding("GPU", "torch crashed on it. See: python3 -m asrtune.decoding.gpu", "FAULT")
 
 
 def _queue() -> Iterator[Finding]:

@@ -1,12 +1,14 @@
-"""Audio in any container, as a stream of 16 kHz mono samples."""
+"""Audio in any container, as a stream of 16 kHz mono samples.
+
+PyAV is imported when a file is opened, since training and decoding of prepared clips open none.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,12 +19,12 @@ FULL_SCALE = 32768
 _BLOCK_SAMPLES = 30 * SAMPLE_RATE
 _LOOK_AHEAD_AT_BLOCK = 20
 _MAX_OVERSHOOT_SECONDS = 0.5  # as Kaldi's extract-segments allows
+_MICROSECONDS = 1_000_000  # in which FFmpeg gives a container's times
 _TOO_LONG = f"recording is longer than {MAX_RECORDING_HOURS} hours"
 _OPENING = {
     "protocol_whitelist": "file",  # a playlist could otherwise send the decoder to the network
     "max_probe_packets": "1",  # else searching a WAV for DTS takes ten times as long as reading it
 }
-_UNREADABLE = av.FFmpegError, UnicodeError  # the second, for a tag that is not UTF-8
 
 Pcm = NDArray[np.int16]
 Wave = NDArray[np.float32]  # between -1 and 1
@@ -30,6 +32,8 @@ Wave = NDArray[np.float32]  # between -1 and 1
 
 def decode(path: str | Path, channel: int = ALL_CHANNELS) -> Iterator[Pcm]:
     """The whole chain is one FFmpeg filter graph, so that no packet passes through Python."""
+    import av
+
     graph = av.filter.Graph()
     graph.threads = 1
     options = ":".join(f"{name}={value}" for name, value in _OPENING.items())
@@ -41,7 +45,7 @@ def decode(path: str | Path, channel: int = ALL_CHANNELS) -> Iterator[Pcm]:
         graph.link_nodes(*chain, graph.add("abuffersink")).configure()
         graph.set_audio_frame_size(_BLOCK_SAMPLES)
         for number in range(MAX_RECORDING_HOURS * 3600 * SAMPLE_RATE // _BLOCK_SAMPLES + 1):
-            if number == _LOOK_AHEAD_AT_BLOCK and _goes_past_the_limit(path):
+            if number == _LOOK_AHEAD_AT_BLOCK and _look_into(path, _goes_past_the_limit):
                 break
             yield graph.pull().to_ndarray()[0].astype(np.int16, copy=False)
     except av.EOFError:
@@ -54,25 +58,29 @@ def decode(path: str | Path, channel: int = ALL_CHANNELS) -> Iterator[Pcm]:
 
 def stated_seconds(path: Path) -> float:
     """As its header has it, which is good enough for a progress bar."""
-    if path.is_file():  # looking into a pipe would empty it
-        with suppress(*_UNREADABLE), _open(path) as container:
-            return (container.duration or 0) / av.time_base
-    return 0
+    if not path.is_file():  # looking into a pipe would empty it
+        return 0
+    return _look_into(path, lambda container: (container.duration or 0) / _MICROSECONDS) or 0
 
 
-def _open(path: str | Path) -> av.container.InputContainer:
-    return av.open(f"file:{path}", "r", options=_OPENING)
+def _look_into[Answer](path: str | Path, ask: Callable[[Any], Answer]) -> Answer | None:
+    """Return what `ask` finds in the open file, or None if that cannot be read."""
+    import av
+
+    unreadable = av.FFmpegError, UnicodeError  # the second, for a tag that is not UTF-8
+    with suppress(*unreadable), av.open(f"file:{path}", "r", options=_OPENING) as container:
+        return ask(container)
+    return None
 
 
-def _goes_past_the_limit(path: str | Path) -> bool:
+def _goes_past_the_limit(container: Any) -> bool:
     """By seeking there, since a header may lie."""
     limit = MAX_RECORDING_HOURS * 3600
-    with suppress(*_UNREADABLE), _open(path) as container:
-        if (container.duration or 0) > limit * av.time_base:
-            container.seek(limit * av.time_base)
-            began = (container.start_time or 0) / av.time_base
-            return any((f.time or 0) - began > limit for f in container.decode(audio=0))
-    return False
+    if (container.duration or 0) <= limit * _MICROSECONDS:
+        return False
+    container.seek(limit * _MICROSECONDS)
+    began = (container.start_time or 0) / _MICROSECONDS
+    return any((frame.time or 0) - began > limit for frame in container.decode(audio=0))
 
 
 class Span(NamedTuple):

@@ -7,18 +7,17 @@ import psutil
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
+from asrtune.decoding.gpu import half_precision, require_gpus
 from asrtune.errors import UserError
 
 
 def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
-    if use_gpu and not torch.cuda.is_available():
-        raise UserError(
-            f"torch {torch.__version__} finds no GPU that it can use. "
-            "Install a build that suits the driver (docs/install.md), or use the CPU: "
-            "--ngpu 0, or to transcribe, --device cpu."
-        )
+    if use_gpu:
+        require_gpus()
+        # On an H100, torch prefers cuDNN's attention, which builds a plan for each new shape.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if precision == "auto" and use_gpu:
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        precision = half_precision()
     elif precision == "auto":
         precision = cpu_precision()
     if precision == "fp16" and not use_gpu:
@@ -26,11 +25,15 @@ def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
     if not use_gpu:
         use_fastest_matmul()
     mixed = precision if precision in ("bf16", "fp16") else "no"
-    # LayerDrop leaves weights unused. Buffers are made equal when they are needed.
-    ddp = DistributedDataParallelKwargs(
-        find_unused_parameters=True, broadcast_buffers=False, gradient_as_bucket_view=True
-    )
+    # Buffers are made equal when they are needed.
+    ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
     return Accelerator(cpu=not use_gpu, mixed_precision=mixed, kwargs_handlers=[ddp])
+
+
+def compute_dtype(accelerator: Accelerator) -> torch.dtype:
+    """Return the type in which matrices are multiplied."""
+    halves = {"bf16": torch.bfloat16, "fp16": torch.float16}
+    return halves.get(accelerator.mixed_precision, torch.float32)
 
 
 def cpu_precision() -> str:
@@ -50,7 +53,8 @@ def use_fastest_matmul() -> None:
 
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     return int(psutil.virtual_memory().available)
 
 

@@ -9,7 +9,7 @@ from asrtune.config import DecodeConfig
 from asrtune.decoding.listener import Listener
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest, remove
-from asrtune.jobs.resources import visible_gpus
+from asrtune.jobs.resources import NO_DRIVER, visible_gpus, why_no_gpu
 from asrtune.language import standard_code
 from asrtune.layering import anchored_model, build
 from asrtune.models.about import About
@@ -44,6 +44,8 @@ def load(
     fast = family.fast_path
     is_converted = bool(fast and fast.is_converted(source.folder))
     on_gpu = device == "cuda" or (not device and not is_converted and bool(visible_gpus()))
+    if not (on_gpu or device or is_converted) and (reason := why_no_gpu()) != NO_DRIVER:
+        print(f"Decoding on the CPU, since {reason}.", file=sys.stderr)
     if on_gpu and is_converted:
         raise UserError(
             f"{source.name} is decoded on a CPU. For a GPU, name the model's own folder."

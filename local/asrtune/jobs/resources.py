@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 
+NO_DRIVER = "no NVIDIA GPU was found"
+
 
 def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
@@ -19,10 +21,23 @@ def thread_count() -> int:
 
 def visible_gpus() -> list[str]:
     """The NVIDIA GPUs that jobs may use, as CUDA_VISIBLE_DEVICES names them."""
+    return _find_gpus()[0]
+
+
+def why_no_gpu() -> str:
+    """Say why `visible_gpus` is empty."""
+    return _find_gpus()[1]
+
+
+def _find_gpus() -> tuple[list[str], str]:
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in chosen.split(",") if name not in ("", "-1")]
+        names = [name for name in chosen.split(",") if name not in ("", "-1")]
+        return names, "CUDA_VISIBLE_DEVICES names no GPU"
     if not shutil.which("nvidia-smi"):
-        return []
+        return [], NO_DRIVER
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return answer.stdout.split() if answer.returncode == 0 else []
+    if answer.returncode:
+        said = " ".join((answer.stdout + answer.stderr).split()).rstrip(".")
+        return [], f"nvidia-smi fails, so no GPU can be used ({said})"
+    return answer.stdout.split(), "nvidia-smi lists no GPU"

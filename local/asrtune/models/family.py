@@ -9,6 +9,7 @@ from asrtune.config import Section
 from asrtune.corpus.datadir import Utterance
 from asrtune.models.stock import Stock
 from asrtune.models.window import Fit, window_seconds
+from asrtune.pickling import Rebuilt
 
 if TYPE_CHECKING:
     from asrtune.models.engine import Engine
@@ -24,7 +25,7 @@ class Measure(NamedTuple):
     fault: str | None = None  # why the text cannot be learnt, whatever its audio
 
 
-class Labeller(ABC):
+class Labeller(Rebuilt, ABC):
     """Knows what a model can be taught in one window."""
 
     window_seconds: float  # the longest that it is trained on

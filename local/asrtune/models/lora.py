@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,8 @@ def add_adapters(
     """Adapt `network` in place and freeze the rest. Returns the call that merges the adapters."""
     import peft
 
+    from asrtune.models.lora_linear import ADAPTER, LoraLinear
+
     # Merging into a layer that shares its weight would change the other one too.
     uses = Counter(id(p) for _, p in network.named_parameters(remove_duplicate=False))
     linear = [
@@ -33,12 +37,26 @@ def add_adapters(
         if not any(f".{name}".endswith(f".{target}") for name in linear):
             choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
             raise UserError(f"lora.targets: no layer {target} to adapt. There are: {choices}.")
-    adapted = peft.LoraModel(network, {"default": _settings(config, targets)}, "default")
+    settings = _settings(config, targets)
+    settings._register_custom_module({nn.Linear: LoraLinear})
+    adapted = peft.LoraModel(network, {ADAPTER: settings}, ADAPTER)
     for module in network.modules():  # else each input goes to fp32, for autocast to halve again
-        if isinstance(module, peft.tuners.lora.LoraLayer):
+        if isinstance(module, LoraLinear):
             module.cast_input_dtype_enabled = False
     merge: Callable[[], object] = adapted.merge_and_unload
     return merge
+
+
+def adapter_casting(
+    network: nn.Module, dtype: torch.dtype
+) -> Callable[[], AbstractContextManager[None]]:
+    """Return the context in which to run a pass, so that its adapters are cast together."""
+    layers: list[Any] = [module for module in network.modules() if hasattr(module, "base_layer")]
+    if not layers:  # and so there is no need to import PEFT
+        return nullcontext
+    from asrtune.models.lora_linear import cast_together
+
+    return partial(cast_together, layers, dtype)
 
 
 def halve_frozen(network: nn.Module, dtype: torch.dtype) -> None:

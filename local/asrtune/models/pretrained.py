@@ -17,6 +17,9 @@ def load_pretrained(kind: Any, folder: Path, **options: Any) -> tuple[Any, list[
         network, report = kind.from_pretrained(
             folder,
             dtype=torch.float32,  # else it keeps the checkpoint's, and half precision trains badly
+            # Either of these could make transformers fetch native code from the hub, and run it.
+            use_kernels=False,
+            attn_implementation=None,  # its default, whatever the checkpoint's config names
             output_loading_info=True,
             **options,
         )

@@ -1,7 +1,7 @@
 """What training and decoding need of a model, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,18 +22,24 @@ class Batch(NamedTuple):
     targets: int  # how many terms the loss adds up
 
 
+# It runs on the host, perhaps in a worker process. So it holds no weights, and can be pickled.
+type Collator = Callable[[Sequence[Window]], Batch]
+
+
 class Recogniser(nn.Module, ABC):
     network: nn.Module  # the stock model, which LoRA adapts in place
     labeller: Labeller
+    collate: Collator
     activation_checkpointing = False
 
     @property
     def recomputes(self) -> bool:
         return self.activation_checkpointing and self.training
 
-    @abstractmethod
-    def collate(self, windows: Sequence[Window]) -> Batch:
-        """Runs on the host, perhaps in a worker process, and touches no weights."""
+    @property
+    def skips_layers(self) -> bool:
+        """Whether training leaves out layers at random, as LayerDrop does."""
+        return False
 
     @abstractmethod
     def forward(self, inputs: Any) -> Tensor:
@@ -62,6 +68,10 @@ class Recogniser(nn.Module, ABC):
     @abstractmethod
     def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Transcript:
         """All of a recording that is longer than a window."""
+
+    @abstractmethod
+    def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
+        """Estimate the GPU memory that each second of windows takes while it is decoded."""
 
     @abstractmethod
     def lora_targets(self) -> list[str]:
@@ -98,6 +108,11 @@ def first_layers(layers: Iterable[nn.Module], count: int) -> list[nn.Module]:
     if count > len(layers):
         raise UserError(f"freeze_layers: the encoder has only {len(layers)} layers.")
     return layers[:count]
+
+
+def encoder_bytes_per_second(width: int, frame_seconds: float) -> float:
+    """Estimate the peak within an encoder's layer, with no gradient: a dozen fp32 tensors."""
+    return 12 * 4 * width / frame_seconds
 
 
 def lr_for_width(width: int, lora: bool) -> float:

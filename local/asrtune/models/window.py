@@ -51,4 +51,4 @@ class Window(NamedTuple):
     # tries such words too, and would run on with them until a loop outscored saying nothing.
     false_start: str = ""
     bpe_dropout: float = 0.0
-    spelling_seed: int = 0
+    seed: int = 0  # for the draws that a family makes itself, such as those of BPE dropout

@@ -3,7 +3,7 @@
 configure ROOT [name=value ...]        print what local/stages.sh reads in `open_experiment`
 advance SETTINGS PLACE NUMBER:STAGE...  finish the stage at PLACE, if that is not -1. Write the
                                         place, name and jobs of the next with work to descriptor 3
-work SETTINGS STAGE JOB RUN
+work SETTINGS STAGE JOB RUN             run a job. Job 0 only checks that the GPUs could run it
 """
 
 import os
@@ -13,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 from asrtune.errors import exit_on_user_error
+from asrtune.jobs.resources import why_no_gpu
 from asrtune.models.registry import family_of
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.lock import RUN_VARIABLE, working_on
@@ -30,6 +31,11 @@ def main(action: str, path: str, *arguments: str) -> None:
         _advance(experiment, int(arguments[0]), [word.split(":") for word in arguments[1:]])
         return
     name, job, os.environ[RUN_VARIABLE] = arguments
+    if job == "0":
+        from asrtune.decoding.gpu import require_gpus
+
+        require_gpus(experiment.ngpu)
+        return
     with working_on(experiment.folder):
         import_module(f"asrtune.stages.{name}").work(experiment, int(job))
 
@@ -44,7 +50,8 @@ def _configure(root: Path, arguments: Sequence[str]) -> None:
     families = map(family_of, [chosen.source, *chosen.scorers])
     print(*sorted({family.extra for family in families if family.extra}))
     print(chosen.ngpu, chosen.options.num_nodes, fetches, len(chosen.scorers))
-    print(chosen.tag, settings, chosen.workdir, title, sep="\n")
+    why_cpu = "--ngpu is 0" if chosen.options.ngpu == 0 else why_no_gpu()
+    print(chosen.tag, settings, chosen.workdir, title, why_cpu, sep="\n")
 
 
 def _advance(experiment: Experiment, ended: int, plan: Sequence[Sequence[str]]) -> None:

@@ -63,16 +63,16 @@ def _start_nodes(experiment: Experiment, command: list[str]) -> list["subprocess
 
 
 def _node(experiment: Experiment, folder: Path) -> None:
-    import torch
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    if (present := torch.cuda.device_count()) < experiment.ngpu:
-        raise UserError(
-            f"--ngpu is {experiment.ngpu}, but torch finds {present} GPUs on this node."
-        )
+    from asrtune.decoding.gpu import require_gpus
+
+    if experiment.ngpu:
+        require_gpus(experiment.ngpu)
     os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    os.environ["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = str(PATIENCE_SECONDS)  # 2.11 waits only 30 s
     options = {
         "nnodes": experiment.options.num_nodes,
         "nproc-per-node": max(experiment.ngpu, 1),
@@ -80,7 +80,6 @@ def _node(experiment: Experiment, folder: Path) -> None:
         "rdzv-conf": f"store_type=file,join_timeout={PATIENCE_SECONDS}",
         "rdzv-endpoint": folder / "nodes",
         "signals-to-handle": "SIGTERM,SIGUSR1",
-        "shutdown-timeout": PATIENCE_SECONDS,
     }
     words = [f"--{name}={value}" for name, value in options.items()]
     try:

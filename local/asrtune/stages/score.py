@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+from asrtune import __version__
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.corpus.overlap import Shared, counted, shared_with_training
 from asrtune.corpus.references import TABLES, read_prepared
@@ -50,7 +51,7 @@ def begin(experiment: Experiment) -> int:
 
 def work(experiment: Experiment, job: int) -> None:
     training = read_record(experiment.folder / "train.json")
-    libraries = {name: version(name) for name in ("asrtune", "torch", "transformers")}
+    libraries = {"asrtune": __version__} | {n: version(n) for n in ("torch", "transformers")}
     normaliser = load_normaliser(experiment.options.normaliser)
     overlaps = shared_with_training(experiment.data, prepare.require(experiment))
     sets = {

@@ -5,12 +5,10 @@ from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from asrtune.config import OWN_ENGINE
 from asrtune.corpus.datadir import fixed_sample
 from asrtune.corpus.kaldi import write_values
-from asrtune.decoding.device import start_accelerator
+from asrtune.decoding.device import compute_dtype, start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
 from asrtune.models.about import About
@@ -93,8 +91,8 @@ class TrainJob:
             f"on {where} in {precision}."
         )
         team.led(lambda: budget.check_disk(model, config, experiment.folder, schedule.validations))
-        if experiment.ngpu and precision == "bf16" and config.engine == OWN_ENGINE:
-            halve_frozen(model.network, torch.bfloat16)  # the model to save is loaded afresh
+        if experiment.ngpu and config.engine == OWN_ENGINE:  # the model to save is loaded afresh
+            halve_frozen(model.network, compute_dtype(self._accelerator))
         micro_batch_seconds = budget.fit_memory(model, self._accelerator, config, experiment.lang)
         if config.engine != OWN_ENGINE:
             return self._hand_over(phase, validator, micro_batch_seconds)
@@ -102,7 +100,10 @@ class TrainJob:
         steps = Steps(planner, model, micro_batch_seconds)
         to_decode = self._seconds_to_decode(phase, model.labeller)
         forecast = Forecast(steps, schedule, to_decode, on_cpu=not experiment.ngpu)
-        loop = Loop(validator, config, schedule, self._checkpoints(phase), self._stop)
+        uses_all = team.size() > 1 and budget.uses_every_weight(
+            model, self._accelerator, experiment.lang
+        )
+        loop = Loop(validator, config, schedule, self._checkpoints(phase), self._stop, uses_all)
         return loop.run(steps, experiment.folder / "tensorboard" / phase.name, forecast.record)
 
     def _hand_over(self, phase: Course, validator: Validator, seconds_per_pass: float) -> RunState:
@@ -207,6 +208,7 @@ def _progress(phases: list[Course], states: list[RunState]) -> dict[str, Any]:
     return {
         "epochs_run": round(sum(s.step / plan.steps_per_epoch for plan, s, _ in runs), 3),
         "steps": sum(state.step for state in states),
+        "skipped_steps": sum(state.skipped_steps for state in states),
         "resumed_from_step": max(
             s.resumed_from_step and n + s.resumed_from_step for _, s, n in runs
         ),

@@ -57,6 +57,17 @@ def fit_memory(
     return seconds // full * full
 
 
+def uses_every_weight(model: Recogniser, accelerator: Accelerator, lang: str) -> bool:
+    """Try whether a pass reaches all trained weights. Some architectures carry unused ones."""
+    if model.skips_layers:
+        return False
+    inputs = send_to_device(model.collate([_window(2, 2, lang)]).inputs, accelerator.device)
+    with accelerator.autocast():
+        loss = model.train()(inputs)
+    trained = [p for p in model.parameters() if p.requires_grad]
+    return all(g is not None for g in torch.autograd.grad(loss, trained, allow_unused=True))
+
+
 def check_disk(model: Recogniser, config: TrainConfig, folder: Path, saves: int) -> None:
     weights = _size(changing_weights(model).values())
     # The best ones, and the last two with their two moments, and a third while it is written.

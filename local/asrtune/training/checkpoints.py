@@ -49,6 +49,7 @@ class RunState:
     validations: list[Validation] = field(default_factory=list)
     resumed_from_step: int = 0
     step_seconds: float = 0.0  # spent in steps, without validation and saving
+    skipped_steps: int = 0  # whose loss or gradient was not finite
 
     def best(self, count: int) -> list[Validation]:
         return sorted(self.validations, key=lambda validation: validation.rank)[:count]

@@ -16,6 +16,7 @@ from asrtune.corpus.context import Context
 from asrtune.corpus.datadir import Utterance
 from asrtune.files import atomically
 from asrtune.models.window import SURE, Edges
+from asrtune.pickling import Rebuilt
 
 _STRETCH_CLIPS = 32
 _BATCH_ROWS = 1 << 16
@@ -47,11 +48,13 @@ class Shapes(NamedTuple):
     lang: Sequence[int]
 
 
-class Examples:
+class Examples(Rebuilt):
     """Held in columns. From a file they are mapped, so ranks and workers share one copy."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self._table = table
+    def __init__(self, source: pa.Table | Path) -> None:
+        if isinstance(source, Path):
+            source = pa.ipc.open_file(pa.memory_map(str(source))).read_all()
+        self._table = source
 
     @classmethod
     def of(cls, examples: Iterable[Example]) -> "Examples":
@@ -59,7 +62,7 @@ class Examples:
 
     @classmethod
     def open(cls, path: Path) -> "Examples":
-        return cls(pa.ipc.open_file(pa.memory_map(str(path))).read_all())
+        return cls(path)
 
     @staticmethod
     def write(path: Path, examples: Iterable[Example]) -> None:

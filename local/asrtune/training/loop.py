@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 from asrtune.config import TrainConfig
@@ -20,13 +19,14 @@ from asrtune.training import team
 from asrtune.training.checkpoints import Checkpoints, RunState
 from asrtune.training.render import Steps
 from asrtune.training.schedule import Schedule
-from asrtune.training.stopping import Stop, Stopped, ignore_signals
+from asrtune.training.stopping import Stop, Stopped
 from asrtune.training.updater import Updater
 from asrtune.training.validation import Validator, as_validation, checking_fit, in_words
 from asrtune.training.weights import changing_weights, set_weights
+from asrtune.training.workers import load_steps
 
 _MAX_BAD_STEPS = 5  # in a row
-_GPU_WORKERS = 4
+_LEAST_LOSS_SCALE = 1e-4  # as in fairseq. torch's scaler has no floor, and could skip every step
 _UNREAD_STEPS = {"cpu": 1, "cuda": 10}  # to read a loss, the host must wait for the device
 _TIMED_STEPS = 5  # the first ones, which are always waited for
 _RANK_STRIDE = 0x9E3779B9  # between seeds, of which a CPU's generator takes 32 bits
@@ -44,12 +44,13 @@ class Loop:
         schedule: Schedule,
         checkpoints: Checkpoints,
         stop: Stop,
+        uses_every_weight: bool,
     ) -> None:
         self._model = validator.transcriber.model
         self._accelerator = validator.transcriber.accelerator
         self._validator, self._config = validator, config
         self._schedule, self._checkpoints = schedule, checkpoints
-        self._updater = Updater(self._model, self._accelerator, config)
+        self._updater = Updater(self._model, self._accelerator, config, uses_every_weight)
         self._state, self._stop = team.led(checkpoints.recover), stop
         self._bad_steps = 0
         self._unread: list[tuple[int, float, Tensor]] = []  # steps, their rates and their outcomes
@@ -66,10 +67,10 @@ class Loop:
         ):
             self._validate_if_due(plot)
             saved_at = started = time.monotonic()
-            for micro_batches in () if state.finished else self._loader(steps):
+            for micro_batches in () if state.finished else self._load(steps):
                 self._train(micro_batches)
                 is_late = time.monotonic() - saved_at >= 60 * self._config.checkpoint_minutes
-                asked, late = team.totals(self._stop.signal, is_late)
+                asked, late = self._agree(is_late)
                 if asked or late or self._must_read():
                     self._read(plot)
                 seconds = time.monotonic() - started
@@ -86,6 +87,11 @@ class Loop:
                 if state.finished:
                     break
                 started = time.monotonic()
+        if state.skipped_steps:
+            note(
+                f"{state.skipped_steps} of {state.step} steps were skipped, since their gradient "
+                "was not finite. A few are usual in fp16."
+            )
         return state
 
     @contextmanager
@@ -110,19 +116,9 @@ class Loop:
             self._state.resumed_from_step = step
             note(f"Resuming from step {step}.")
 
-    def _loader(self, steps: Steps) -> DataLoader[list[Batch]]:
-        on_gpu, workers = self._accelerator.device.type == "cuda", self._config.workers
-        if workers is None:  # on a CPU they would only take cores from the model
-            workers = min(_GPU_WORKERS, torch.get_num_threads()) if on_gpu else 0
-        return DataLoader(
-            steps,
-            batch_size=None,
-            sampler=range(self._state.step, self._schedule.steps),
-            num_workers=workers,
-            pin_memory=on_gpu,
-            worker_init_fn=ignore_signals,
-            multiprocessing_context="fork" if workers else None,  # the model is never pickled
-        )
+    def _load(self, steps: Steps) -> Iterator[list[Batch]]:
+        numbers = range(self._state.step, self._schedule.steps)
+        return load_steps(steps, numbers, self._config.workers, self._accelerator.device)
 
     def _train(self, micro_batches: list[Batch]) -> None:
         state = self._state
@@ -134,6 +130,15 @@ class Loop:
         outcome = self._updater.step(micro_batches, lr)
         state.step += 1
         self._unread.append((state.step, lr, outcome))
+
+    def _agree(self, is_late: bool) -> list[int]:
+        """Return whether any rank was asked to stop, and whether any is late with a checkpoint.
+
+        Several ranks learn that through their devices, so they ask only when they wait anyway.
+        """
+        if team.size() > 1 and not self._must_read():
+            return [0, 0]
+        return team.totals(self._stop.signal, is_late)
 
     def _must_read(self) -> bool:
         step = self._state.step
@@ -150,8 +155,16 @@ class Loop:
             loss, grad_norm = outcome.tolist()
             for name, value in {"loss": loss, "grad_norm": grad_norm, "lr": lr}.items():
                 plot(f"train/{name}", value, step)
+            is_skipped = not math.isfinite(loss + grad_norm)
+            self._state.skipped_steps += is_skipped
             # An overflowing gradient is routine while the fp16 scaler finds its level.
-            self._count(step, math.isfinite(loss if self._accelerator.scaler else loss + grad_norm))
+            self._count(step, math.isfinite(loss) if self._accelerator.scaler else not is_skipped)
+        if (scaler := self._accelerator.scaler) and scaler.get_scale() < _LEAST_LOSS_SCALE:
+            raise UserError(
+                "The gradient overflows fp16 however far the loss is scaled down, so steps are "
+                f"skipped: {self._state.skipped_steps} of {self._state.step} so far.\n"
+                f"Try a rate below --set lr={self._updater.peak_lr:g}, or --set precision=fp32."
+            )
 
     def _count(self, step: int, is_good: bool) -> None:
         self._bad_steps = 0 if is_good else self._bad_steps + 1

@@ -21,6 +21,7 @@ from asrtune.config import TrainConfig
 from asrtune.corpus.pauses import EDGE_SECONDS
 from asrtune.models.family import Labeller
 from asrtune.models.window import Fit
+from asrtune.pickling import Rebuilt
 from asrtune.training.examples import Examples, Numbers
 from asrtune.training.layout import Fill, Placement, WindowPlan
 from asrtune.training.packs import Packer
@@ -34,7 +35,7 @@ _FULL_NON_SPEECH_SHARE = 0.05
 Step = list[WindowPlan]
 
 
-class Planner:
+class Planner(Rebuilt):
     """An epoch is planned a part at a time, so that its size costs little memory."""
 
     def __init__(

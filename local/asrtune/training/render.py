@@ -43,7 +43,7 @@ class Renderer:
             prompt=previous if rng.random() < self._labels.prompt_share else "",
             false_start="" if plan.clips else first.utterance.text,
             bpe_dropout=self._labels.bpe_dropout,
-            spelling_seed=int(rng.integers(2**32)),
+            seed=int(rng.integers(2**32)),
         )
 
     def _segment(self, clip: Placement) -> Segment:

@@ -9,7 +9,9 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from asrtune.decoding.device import compute_dtype
 from asrtune.models.fusing import fused
+from asrtune.models.lora import adapter_casting
 from asrtune.training import team
 
 if TYPE_CHECKING:
@@ -19,8 +21,13 @@ if TYPE_CHECKING:
 
 class Updater:
     def __init__(
-        self, model: "Recogniser", accelerator: Accelerator, config: "TrainConfig"
+        self,
+        model: "Recogniser",
+        accelerator: Accelerator,
+        config: "TrainConfig",
+        uses_every_weight: bool = False,
     ) -> None:
+        """`uses_every_weight` promises that each pass gives every trained weight a gradient."""
         self._accelerator, self._max_grad_norm = accelerator, config.max_grad_norm
         self.peak_lr = model.peak_lr(config)
         self._parameters = [p for p in model.parameters() if p.requires_grad]
@@ -48,7 +55,10 @@ class Updater:
             fused=True,
         )
         self._adamw = getattr(optimizer, "optim", optimizer)
+        self._casting = adapter_casting(model, compute_dtype(accelerator))
         self._fusing = fused if config.compile else nullcontext
+        if team.size() > 1:  # looking for unused weights costs a pass over each step's graph
+            accelerator.ddp_handler.find_unused_parameters = not uses_every_weight
         self._model, self._optimizer = accelerator.prepare(
             model, optimizer, device_placement=[True, False]
         )
@@ -69,7 +79,8 @@ class Updater:
         for batch in micro_batches:
             inputs = send_to_device(batch.inputs, device, non_blocking=True)
             is_last = batch is micro_batches[-1]
-            with self._fusing(), nullcontext() if is_last else accelerator.no_sync(self._model):
+            syncing = nullcontext() if is_last else accelerator.no_sync(self._model)
+            with self._fusing(), self._casting(), syncing:
                 share = self._model(inputs) * bool(batch.targets) / targets
                 accelerator.backward(share * team.size())  # DDP takes the mean
             loss += share.detach()
@@ -93,5 +104,8 @@ class Updater:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
+        # The sharded optimiser leaves these counters on the CPU, where fused AdamW cannot use them.
+        for parameter, moments in self._adamw.state.items():
+            moments["step"] = moments["step"].to(parameter.device)
         if self._accelerator.scaler and state["scaler"]:
             self._accelerator.scaler.load_state_dict(state["scaler"])

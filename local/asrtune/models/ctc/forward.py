@@ -1,6 +1,8 @@
 """Logits for several clips at once, each as the stock model gives them for that clip alone."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,19 +10,33 @@ from torch import Tensor, nn
 from torch.nn.functional import ctc_loss, pad
 from torch.nn.utils.rnn import pad_sequence
 
+from asrtune.models.ctc.fbank import Fbank
+from asrtune.models.precision import halved
+from asrtune.models.transfer import first_of_each, upload
+
 _WAVEFORM = {"hubert", "unispeech", "unispeech-sat", "wav2vec2", "wavlm"}
 _GRANITE = "granite_speech5_ctc"
 _MASKED_THROUGHOUT = {*_WAVEFORM, _GRANITE, "wav2vec2-bert"}
-_MIN_FILL = 0.8  # of the longest clip in its group
+_CONVOLVED_TOGETHER_ON = ("cuda",)  # a CPU is faster with one clip at a time, which fits its cache
+_LENGTH_BITS = 5  # so there are 16 lengths in an octave, which add 3% of padding or less on average
+
+
+class Masked(NamedTuple):
+    """What SpecAugment hides of a tensor (clips, time, channels)."""
+
+    times: Tensor  # (clips, time, 1), which may end before the tensor's padding does
+    channels: Tensor  # (clips, 1, channels)
 
 
 class Group(NamedTuple):
     """Clips of about one length."""
 
-    features: Tensor  # (clips, inputs, ...)
-    mask: Tensor  # (clips, inputs)
+    features: Tensor  # (clips, inputs, ...), or the audio if the device makes the features
+    samples: list[int]
     lengths: list[int]  # in inputs
     frames: list[int]
+    masked_inputs: Masked | None = None
+    masked_frames: Masked | None = None  # of what the encoder is given, in the wav2vec2 family
 
 
 class Part(NamedTuple):
@@ -29,10 +45,13 @@ class Part(NamedTuple):
     target_lengths: list[int]
 
 
-def output_frames(network: Any, inputs: Sequence[int]) -> list[int]:
+def output_frames(network: Any, inputs: Sequence[int], before_adapter: bool = False) -> list[int]:
+    """Return the frames for each number of inputs. An adapter, in some models, shortens them."""
     count = getattr(network, "_get_feat_extract_output_lengths", None)
     count = count or network._get_subsampling_output_length
-    return [int(frames) for frames in count(torch.tensor(inputs)).tolist()]
+    has_adapter = getattr(network.config, "add_adapter", False)
+    options = {"add_adapter": False} if before_adapter and has_adapter else {}
+    return [int(frames) for frames in count(torch.tensor(inputs), **options).tolist()]
 
 
 def layers_of(network: Any) -> nn.ModuleList:
@@ -47,41 +66,37 @@ def ignores_padding(config: Any) -> bool:
     return config.model_type in _MASKED_THROUGHOUT and not leaks
 
 
-def by_length(lengths: Sequence[int]) -> list[list[int]]:
-    groups: list[list[int]] = []
-    for n in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
-        if not groups or lengths[n] < _MIN_FILL * lengths[groups[-1][0]]:
-            groups.append([])
-        groups[-1].append(n)
-    return groups
-
-
-def make_group(network: Any, clips: Sequence[tuple[Tensor, int]]) -> Group:
-    """From each clip's features, and how many of them count."""
-    features, lengths = pad_sequence([f for f, _ in clips], batch_first=True), [n for _, n in clips]
-    mask = torch.arange(features.shape[1]) < torch.tensor(lengths)[:, None]
-    return Group(features, mask.long(), lengths, output_frames(network, lengths))
-
-
-def loss(network: Any, parts: Sequence[Part], blank: int, per_token: bool) -> Tensor:
+def loss(
+    network: Any, parts: Sequence[Part], blank: int, per_token: bool, fbank: Fbank | None = None
+) -> Tensor:
     """The sum over clips; with `per_token`, of each one's mean."""
+    # torch's CTC loss waits for the device, so the work of every group is launched before it.
+    scores = [logits(network, p.group, fbank).log_softmax(-1, dtype=torch.float32) for p in parts]
     total = []
-    for group, targets, lengths in parts:
-        scores = logits(network, group).float().log_softmax(-1).transpose(0, 1)
+    for table, (group, targets, lengths) in zip(scores, parts, strict=True):
         # No zero_infinity: stage 2 leaves out what cannot be aligned, so none may be hidden.
-        frames, counts = torch.tensor(group.frames), torch.tensor(lengths)
-        losses = ctc_loss(scores, targets, frames, counts, blank, reduction="none")
-        total.append(losses / counts.to(losses.device).clamp(min=1) if per_token else losses)
+        losses = ctc_loss(table.transpose(0, 1), targets, group.frames, lengths, blank, "none")  # type: ignore[arg-type]
+        total.append(losses / upload(lengths, losses.device).clamp(min=1) if per_token else losses)
     return torch.cat(total).sum()
 
 
-def logits(network: Any, group: Group) -> Tensor:
-    config = network.config
-    if network.training and hasattr(config, "mask_time_length"):
-        group = _long_enough_to_mask(group, config.mask_time_length)
-    if config.model_type in _WAVEFORM and ignores_padding(config):
-        return _waveform_logits(network, group)
-    result: Tensor = network(group.features, attention_mask=group.mask).logits
+def logits(network: Any, group: Group, fbank: Fbank | None = None) -> Tensor:
+    """Return (clips, frames, vocabulary). A row goes on past its clip's `frames` with padding."""
+    x, config = group.features, network.config
+    if x.is_cuda and ignores_padding(config):
+        x = _padded_in_time(x, _usual_length(x.shape[1]))
+    x = fbank(x, group.samples) if fbank else x
+    if group.masked_inputs:
+        x = _hidden(x.view(*x.shape[:2], -1), group.masked_inputs, 0).view_as(x)
+    with ExitStack() as hooks:
+        if network.training and group.masked_frames:
+            base = network.base_model
+            hide = partial(_hide_frames, group.masked_frames, base.masked_spec_embed)
+            hooks.enter_context(base.encoder.register_forward_pre_hook(hide))
+        if config.model_type in _WAVEFORM and ignores_padding(config):
+            return _waveform_logits(network, x, group)
+        mask = first_of_each(group.lengths, x.shape[1], x.device).long()
+        result: Tensor = network(x, attention_mask=mask).logits
     return result
 
 
@@ -99,25 +114,86 @@ def trim_attention_blocks(network: Any) -> None:
         layer.get_submodule("self_attn").register_forward_pre_hook(trim, with_kwargs=True)
 
 
-def _long_enough_to_mask(group: Group, mask_frames: int) -> Group:
-    """The stock masking fails on a batch with fewer frames than one mask has."""
-    if max(group.frames) > mask_frames:
-        return group
-    inputs = group.features.shape[1] * (mask_frames + 1) // max(*group.frames, 1) + 1
-    more = inputs - group.features.shape[1]
-    features = pad(group.features.movedim(1, -1), (0, more)).movedim(-1, 1)
-    return group._replace(features=features, mask=pad(group.mask, (0, more)))
+def _usual_length(length: int) -> int:
+    """Round up to one of a few lengths. cuDNN and cuFFT make a plan for each that is new."""
+    step = 1 << max(length.bit_length() - _LENGTH_BITS, 0)
+    return length + -length % step
 
 
-def _waveform_logits(network: Any, group: Group) -> Tensor:
-    """The convolutions hear each clip alone, since a group norm would count the padding."""
-    base, longest = network.base_model, output_frames(network, [group.features.shape[1]])[0]
-    clips = zip(group.features, group.lengths, strict=True)
-    convolved = [base.feature_extractor(audio[None, :length])[0].T for audio, length in clips]
-    x = pad(pad_sequence(convolved, batch_first=True), (0, 0, 0, longest - max(group.frames)))
-    mask = (torch.arange(longest) < torch.tensor(group.frames)[:, None]).to(x.device)
-    x = base.feature_projection(x)
-    x = base._mask_hidden_states(x[0] if isinstance(x, tuple) else x, attention_mask=mask)
-    x = base.encoder(x, attention_mask=None if min(group.frames) == longest else mask)[0]
+def _padded_in_time(x: Tensor, length: int) -> Tensor:
+    return pad(x, (0, 0) * (x.ndim - 2) + (0, length - x.shape[1]))
+
+
+def _hidden(x: Tensor, masked: Masked, filling: Tensor | float) -> Tensor:
+    """Put `filling` at the masked times, and zero in the masked channels."""
+    times = _padded_in_time(masked.times, x.shape[1])
+    return torch.where(times, filling, x).masked_fill(masked.channels, 0)
+
+
+def _hide_frames(masked: Masked, filling: Tensor, _: nn.Module, args: Any) -> Any:
+    return _hidden(args[0], masked, filling.to(args[0].dtype)), *args[1:]
+
+
+def _waveform_logits(network: Any, audio: Tensor, group: Group) -> Tensor:
+    base = network.base_model
+    x = base.feature_projection(_convolved(base.feature_extractor, audio, group.lengths))
+    x = _encode(network, x[0] if isinstance(x, tuple) else x, group.frames)
     result: Tensor = network.lm_head(network.dropout(x))
     return result
+
+
+def _convolved(front_end: Any, audio: Tensor, samples: list[int]) -> Tensor:
+    """Return (clips, frames, channels), in which no clip's frames depend on its padding."""
+    if audio.device.type not in _CONVOLVED_TOGETHER_ON:
+        clips = zip(audio, samples, strict=True)
+        return pad_sequence([front_end(clip[None, :count])[0].T for clip, count in clips], True)
+    first, *others = front_end.conv_layers
+    is_group_norm = isinstance(first.layer_norm, nn.GroupNorm)
+    x = _normalised_by_clip(first, audio, samples) if is_group_norm else first(audio[:, None])
+    for layer in others:
+        x = layer(x)
+    return x.mT
+
+
+def _normalised_by_clip(layer: Any, audio: Tensor, samples: list[int]) -> Tensor:
+    """Run wav2vec2's first layer, whose stock group norm would count each clip's padding.
+
+    A channel is a weighted sum of ten samples, so its mean and variance over a clip follow from
+    theirs. The norm then becomes a change to that clip's weights, and the layer is one product.
+    """
+    conv, norm = layer.conv, layer.layer_norm
+    (width,), (stride,) = conv.kernel_size, conv.stride
+    patches, weight = audio.unfold(1, width, stride), conv.weight[:, 0].double()
+    counts = [(count - width) // stride + 1 for count in samples]
+    is_real = first_of_each(counts, patches.shape[1], audio.device)[..., None]
+    real, count = patches.double() * is_real, is_real.sum(1, keepdim=True)
+    mean = real.sum(1, keepdim=True) / count
+    covariance = real.mT @ real / count - mean.mT @ mean
+    variance = (weight @ covariance * weight).sum(2, keepdim=True)
+    scaled = weight * norm.weight[:, None] * (variance + norm.eps).rsqrt()
+    shift = norm.bias[:, None] - scaled @ mean.mT  # the mean takes any bias of `conv` with it
+    output: Tensor = layer.activation(torch.baddbmm(shift.float(), scaled.float(), patches.mT))
+    return output
+
+
+def _encode(network: Any, x: Tensor, frames: list[int]) -> Tensor:
+    """Run the stock encoder. Its layers get the padding mask directly, since the encoder would
+    read it back from the device to see whether it is needed."""
+    encoder, mask = network.base_model.encoder, None
+    with ExitStack() as hooks:
+        if min(frames) < x.shape[1]:
+            is_real = first_of_each(frames, x.shape[1], x.device)
+            if network.config.model_type == "wavlm":  # whose layers take another kind of mask
+                mask = is_real
+            else:
+                x = x.masked_fill(~is_real[..., None], 0)
+                bias = halved(torch.where(is_real, 0.0, -torch.inf))[:, None, None]
+                for layer in encoder.layers:
+                    give = partial(_give_mask, bias)
+                    hooks.enter_context(layer.register_forward_pre_hook(give, with_kwargs=True))
+        output: Tensor = encoder(x, attention_mask=mask)[0]
+    return output
+
+
+def _give_mask(mask: Tensor, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    return args, kwargs | {"attention_mask": mask}

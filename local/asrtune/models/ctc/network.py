@@ -40,7 +40,7 @@ def load_network(folder: Path, settings: Settings, has_head: bool) -> Any:
 
 def empty_network(folder: Path) -> Any:
     with torch.device("meta"):
-        return AutoModelForCTC.from_config(_config(folder))
+        return AutoModelForCTC.from_config(_config(folder), attn_implementation=None)
 
 
 def load_extractor(folder: Path) -> Any:

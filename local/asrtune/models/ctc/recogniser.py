@@ -5,9 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -15,25 +13,23 @@ from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.models.ctc import network as stock
+from asrtune.models.ctc.batch import CtcCollator, by_length
+from asrtune.models.ctc.fbank import Fbank
 from asrtune.models.ctc.forward import (
     Part,
-    by_length,
     ignores_padding,
     layers_of,
     logits,
     loss,
-    make_group,
     trim_attention_blocks,
 )
 from asrtune.models.ctc.head import feedback_of, replace_head
 from asrtune.models.ctc.labels import CtcLabeller
 from asrtune.models.ctc.settings import Settings
 from asrtune.models.paths import long_path, read_path
-from asrtune.models.recogniser import Batch, Recogniser, first_layers
+from asrtune.models.recogniser import Recogniser, encoder_bytes_per_second, first_layers
 from asrtune.models.transcript import Transcript
-from asrtune.models.window import Window
 
-_MIN_SAMPLES = SAMPLE_RATE // 8  # at least one frame in every architecture
 _FRONT_ENDS = (
     "feature_extractor", "feature_projection", "pos_conv_embed", "input_linear", "subsampling",
 )  # fmt: skip
@@ -43,13 +39,15 @@ _ADAPTERS = "adapter_layer"  # MMS's, for one language
 class CtcRecogniser(Recogniser):
     network: Any
     labeller: CtcLabeller
+    collate: CtcCollator
 
     def __init__(self, folder: Path, settings: Settings, vocabulary: Path | None) -> None:
         super().__init__()
         self._settings = settings
         self.labeller = labeller = CtcLabeller(folder, settings, vocabulary)
         self.network = stock.load_network(folder, settings, has_head=labeller.own is not None)
-        self._extractor = stock.load_extractor(folder)
+        self.collate = CtcCollator(folder, settings, labeller)
+        self.fbank = Fbank.replacing(self.collate.extractor)
         self._old_rows = labeller.own.size if labeller.own and labeller.how == "extended" else 0
         if labeller.vocabulary and labeller.how != "kept":
             replace_head(
@@ -64,27 +62,20 @@ class CtcRecogniser(Recogniser):
         for module in self.modules():
             if isinstance(module, nn.BatchNorm1d):
                 module.eval()
+        if hasattr(self.network.base_model, "_mask_hidden_states"):
+            self.network.base_model.training = False  # so it draws no masks beside the collator's
         if self.recomputes:
             for layer in layers_of(self.network):  # reentrant would cut LoRA's gradient
                 layer.forward = partial(checkpoint, type(layer).forward, layer, use_reentrant=False)
         return self
 
-    def collate(self, windows: Sequence[Window]) -> Batch:
-        labels = [self.labeller.encode(w.segments[0].text, w.lang) for w in windows]
-        parts = []
-        for members in by_length([len(window.audio) for window in windows]):
-            group = make_group(self.network, [self._augmented(windows[n]) for n in members])
-            targets = torch.tensor(
-                [token for n in members for token in labels[n]], dtype=torch.long
-            )
-            parts.append(Part(group, targets, [len(labels[n]) for n in members]))
-        return Batch(parts, len(labels) if self._settings.loss == "mean" else sum(map(len, labels)))
+    @property
+    def skips_layers(self) -> bool:
+        return self._settings.layerdrop > 0
 
     def forward(self, inputs: list[Part]) -> Tensor:
-        if self.training:  # the stock masks draw from numpy, and must follow the step's seed too
-            np.random.seed(int(torch.randint(2**31, ())))
         blank = self.labeller.vocabulary.blank if self.labeller.vocabulary else 0
-        return loss(self.network, inputs, blank, per_token=self._settings.loss == "mean")
+        return loss(self.network, inputs, blank, self._settings.loss == "mean", self.fbank)
 
     def transcribe(
         self,
@@ -103,6 +94,15 @@ class CtcRecogniser(Recogniser):
             return Transcript("")
         path = long_path(audio, lambda chunk: self._paths([chunk])[0], self._frame_seconds)
         return read_path(path, vocabulary, self._frame_seconds)
+
+    def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
+        """A model that takes the waveform needs most in its first convolution."""
+        shape, head, step = self.network.config, stock.head_of(self.network), self._frame_seconds
+        convolving = 0
+        if hasattr(shape, "conv_dim"):
+            convolving = 3 * 4 * shape.conv_dim[0] * SAMPLE_RATE / shape.conv_stride[0]
+        scoring = 2 * 4 * head.out_features / step
+        return float(max(convolving, scoring) + encoder_bytes_per_second(head.in_features, step))
 
     def lora_targets(self) -> list[str]:
         """WavLM's attention reads its projections' weights directly, and would pass adapters by."""
@@ -150,35 +150,24 @@ class CtcRecogniser(Recogniser):
 
     def save(self, folder: Path, lang: str | None) -> None:
         assert self.labeller.vocabulary, "stage 2 gives every model one"
-        stock.save(self.network, self._extractor, self.labeller.vocabulary, folder)
+        stock.save(self.network, self.collate.extractor, self.labeller.vocabulary, folder)
 
     def _paths(self, clips: Sequence[Wave]) -> list[list[int]]:
         groups = by_length(list(map(len, clips)))
         if not ignores_padding(self.network.config):
             groups = [[n] for n in range(len(clips))]
-        paths: dict[int, list[int]] = {}
-        for members in groups:
-            group = make_group(self.network, [self._features(clips[n]) for n in members])
-            best = logits(self.network, send_to_device(group, self.network.device)).argmax(-1)
-            for n, path, frames in zip(members, best.tolist(), group.frames, strict=True):
-                paths[n] = path[:frames]
+        found = []
+        for members in groups:  # all are launched before the first result is read
+            group = self.collate.group([clips[n] for n in members])
+            on_device = group.features.to(self.network.device, non_blocking=True)
+            best = logits(self.network, group._replace(features=on_device), self.fbank).argmax(-1)
+            found.append((members, best, group.frames))
+        paths = {
+            n: path[:count]
+            for members, best, frames in found
+            for n, path, count in zip(members, best.tolist(), frames, strict=True)
+        }
         return [paths[n] for n in range(len(clips))]
-
-    def _features(self, audio: Wave) -> tuple[Tensor, int]:
-        return stock.extract(self._extractor, np.pad(audio, (0, max(_MIN_SAMPLES - len(audio), 0))))
-
-    def _augmented(self, window: Window) -> tuple[Tensor, int]:
-        """Bands are masked only in a spectrum, in each copy of it that a feature stacks."""
-        features, length = self._features(window.audio)
-        per_second = length * SAMPLE_RATE / len(window.audio)
-        for start, end in window.masks.times:
-            features[round(start * per_second) : round(end * per_second)] = 0
-        if features.ndim == 2:
-            bins = getattr(self._extractor, "num_mel_bins", features.shape[1])
-            spectra = features.view(len(features), -1, bins)
-            for low, high in window.masks.bands:
-                spectra[..., round(low * bins) : round(high * bins)] = 0
-        return features, length
 
     def _adapters(self) -> list[nn.Module]:
         return [m for name, m in self.network.named_modules() if name.endswith(_ADAPTERS)]

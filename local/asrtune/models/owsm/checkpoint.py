@@ -10,6 +10,7 @@ from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.errors import UserError
 from asrtune.files import write_text
 from asrtune.models.packed import META, inside, named_files, read_yaml
+from asrtune.pickling import Rebuilt
 
 CONFIG_KEY, WEIGHTS_KEY = "s2t_train_config", "s2t_model_file"
 _CONFIG, _WEIGHTS, _PIECES, _STATISTICS = "config.yaml", "model.pth", "bpe.model", "feats_stats.npz"
@@ -48,7 +49,7 @@ _MODEL_KEYS = {
 }  # fmt: skip
 
 
-class Checkpoint:
+class Checkpoint(Rebuilt):
     def __init__(self, folder: Path) -> None:
         files = named_files(folder)
         if WEIGHTS_KEY not in files:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
@@ -18,6 +18,7 @@ from asrtune.errors import UserError
 from asrtune.models.engine import Assignment, Clips, Outcome
 from asrtune.models.owsm.espnet import espnetez
 from asrtune.models.owsm.recogniser import OwsmRecogniser
+from asrtune.models.window import Window
 
 _CRITERION = ["valid", "loss", "min"]
 _FIXED = ("best_model_criterion", "output_dir", "ngpu", "use_adapter")
@@ -34,8 +35,8 @@ def train(assignment: Assignment) -> Outcome:
         train_config=config,
         output_dir=str(folder / "train"),
         stats_dir=str(folder / "stats"),
-        train_dataset=_dataset(model, assignment.train),
-        valid_dataset=_dataset(model, assignment.valid),
+        train_dataset=_dataset(model.stock_example, assignment.train),
+        valid_dataset=_dataset(model.stock_example, assignment.valid),
         build_model_fn=lambda args: model.network,
         required=[],  # the model is built already
     )
@@ -56,15 +57,20 @@ def train(assignment: Assignment) -> Outcome:
     return Outcome(steps(passes), sum(seconds for _, seconds in passes), steps(before))
 
 
-def _dataset(model: OwsmRecogniser, clips: Clips) -> Any:
+def _dataset(texts_of: Callable[[Window], dict[str, list[int]]], clips: Clips) -> Any:
     @lru_cache(maxsize=1)  # it asks for one field at a time
     def example(number: int) -> dict[str, Any]:
         window = clips[number]
-        texts = model.stock_example(window)
+        texts = texts_of(window)
         return {"speech": window.audio} | {k: np.array(v, np.int64) for k, v in texts.items()}
 
+    class Dataset(espnetez().dataset.ESPnetEZDataset):  # type: ignore[misc]
+        def __reduce__(self) -> tuple[Any, ...]:
+            """A worker makes its own, and so imports ESPnet as this process does: offline."""
+            return _dataset, (texts_of, clips)
+
     fields = {name: lambda n, name=name: example(n)[name] for name in example(0)}
-    return espnetez().dataset.ESPnetEZDataset(range(len(clips)), fields)
+    return Dataset(range(len(clips)), fields)
 
 
 def _config(assignment: Assignment, on_gpu: bool) -> dict[str, Any]:

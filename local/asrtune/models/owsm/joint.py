@@ -23,14 +23,14 @@ class JointDecoder:
     ) -> None:
         """`scores` are each clip's CTC log-probabilities (frames, vocabulary)."""
         self._decoder, self._weight, self._blank, self._end = decoder, weight, blank, end
+        self.device = decoder.device
         self._scores = pad_sequence(list(scores), batch_first=True, padding_value=_IMPOSSIBLE)
         for padded, clip in zip(self._scores, scores, strict=True):
-            padded[len(clip) :, blank] = 0
+            padded[len(clip) :, blank].zero_()
         self._state: tuple[Tensor, ...] = ()
 
     def advance(self, tokens: Tensor) -> Tensor:
         attention = self._decoder.advance(tokens)
-        tokens = tokens.to(attention.device)
         self._state = self._extended(tokens) if self._state else self._empty(len(tokens))
         _, _, ends_in_token, ends_in_blank, so_far = self._state
         best = attention.topk(min(_CANDIDATES, attention.shape[1]))
@@ -42,7 +42,7 @@ class JointDecoder:
         joint = (1 - self._weight) * best.values + self._weight * gain
         return torch.full_like(attention, -torch.inf).scatter_(1, best.indices, joint)
 
-    def keep(self, rows: list[int], clips: list[int]) -> None:
+    def keep(self, rows: Tensor, clips: Tensor | None) -> None:
         self._decoder.keep(rows, clips)
         self._state = tuple(part[rows] for part in self._state)
 

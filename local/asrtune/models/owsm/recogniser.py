@@ -1,7 +1,7 @@
 """What OWSM and OWSM-CTC share: the encoder, the CTC loss, and the files."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,13 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import ctc_loss
 
+from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.models.owsm import network
 from asrtune.models.owsm.checkpoint import Checkpoint
 from asrtune.models.owsm.family import Settings
 from asrtune.models.owsm.labels import PREFIX_FRAMES, OwsmLabeller
 from asrtune.models.owsm.layers import e_branchformer
-from asrtune.models.recogniser import Recogniser, first_layers, lr_for_width
+from asrtune.models.recogniser import (
+    Recogniser,
+    encoder_bytes_per_second,
+    first_layers,
+    lr_for_width,
+)
 from asrtune.models.seq2seq.batch import Framing
 from asrtune.models.seq2seq.layers import Ragged, run
 from asrtune.models.seq2seq.tensors import Sound
@@ -50,10 +56,15 @@ class Targets(NamedTuple):
         return aligned - few.logsumexp(-1).sum()
 
 
+def _frames(checkpoint: Checkpoint, extra: int, samples: int) -> int:
+    return checkpoint.frames(samples) + extra
+
+
 class OwsmRecogniser(Recogniser):
     network: Any
     labeller: OwsmLabeller
     sinusoids: Tensor
+    stock_example: Callable[[Window], dict[str, list[int]]]  # the texts that ESPnet's model takes
 
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
         super().__init__()
@@ -67,14 +78,10 @@ class OwsmRecogniser(Recogniser):
             hop_samples=checkpoint.hop_samples,
             bins=checkpoint.bins,
             frame_seconds=checkpoint.frame_samples / SAMPLE_RATE,
-            frames=lambda samples: checkpoint.frames(samples) + extra,
+            frames=partial(_frames, checkpoint, extra),
             full_frames=checkpoint.frames(round(checkpoint.window_seconds * SAMPLE_RATE)) + extra,
         )
         self.eval()
-
-    @abstractmethod
-    def stock_example(self, window: Window) -> dict[str, list[int]]:
-        """The texts that ESPnet's own `forward` takes for a window."""
 
     def encode(
         self,
@@ -115,6 +122,15 @@ class OwsmRecogniser(Recogniser):
         weight: float = self.network.interctc_weight
         return last.lerp(torch.stack(inside).mean(), weight) if inside else last
 
+    def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
+        """The first convolution has an output for every other frame and bin of the features."""
+        framing, width = self.framing, self.network.encoder.output_size()
+        convolving = 2 * 2 * width * (framing.bins / 2) * (SAMPLE_RATE / framing.hop_samples / 2)
+        scoring = 3 * 4 * self.network.ctc.ctc_lo.out_features / framing.frame_seconds
+        is_scored = config.ctc_weight or not self._checkpoint.has_decoder
+        encoding = encoder_bytes_per_second(width, framing.frame_seconds)
+        return float(encoding + max(convolving, scoring if is_scored else 0))
+
     def lora_targets(self) -> list[str]:
         return ["w_1", "w_2", "merge_proj"]
 
@@ -143,6 +159,8 @@ class OwsmRecogniser(Recogniser):
         """The convolutions are half the encoder's work or more, and give every frame of padding
         the same value. So that is computed once."""
         reach = sound.sounding + _REACH_FRAMES * self._checkpoint.frame_samples
+        if sound.audio.is_cuda:  # where each new length makes cuDNN and cuFFT build a plan
+            reach += -reach % SAMPLE_RATE
         audio = sound.audio[:, :reach]
         with torch.autocast(audio.device.type, enabled=False):  # power underflows in half
             lengths = torch.full((len(audio),), audio.shape[1], device=audio.device)

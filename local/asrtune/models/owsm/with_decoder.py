@@ -11,13 +11,16 @@ from torch.nn.functional import cross_entropy
 
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import Wave
+from asrtune.models.owsm.checkpoint import Checkpoint
+from asrtune.models.owsm.family import Settings
 from asrtune.models.owsm.joint import JointDecoder
+from asrtune.models.owsm.labels import OwsmLabeller
 from asrtune.models.owsm.layers import text_decoder
 from asrtune.models.owsm.long import transcribe_long
 from asrtune.models.owsm.recogniser import OwsmRecogniser, Targets
 from asrtune.models.recogniser import Batch
-from asrtune.models.seq2seq.batch import Groups
-from asrtune.models.seq2seq.decoder import CachedDecoder
+from asrtune.models.seq2seq.batch import Framing, Groups
+from asrtune.models.seq2seq.decoder import CachedDecoder, decoding_bytes_per_second
 from asrtune.models.seq2seq.layers import Ragged, TextDecoder
 from asrtune.models.seq2seq.search import Decoder
 from asrtune.models.seq2seq.tensors import Sound, Text
@@ -33,15 +36,31 @@ class _Inputs(NamedTuple):
     spoken: list[Targets]
 
 
+def _collate(labeller: OwsmLabeller, framing: Framing, windows: Sequence[Window]) -> Batch:
+    groups = Groups(windows)
+    text = groups.text(labeller.labels)
+    spoken = [
+        Targets.of([labeller.spoken(window, for_ctc=True) for window in group], labeller.blank)
+        for group in groups.windows
+    ]
+    return Batch(_Inputs(groups.sounds(framing), text, spoken), len(text.targets))
+
+
+def _texts(labeller: OwsmLabeller, window: Window) -> dict[str, list[int]]:
+    tokens = labeller.labels(window).tokens
+    start = tokens.index(labeller.specials.start)
+    return {
+        "text": tokens[start + 1 : -1],
+        "text_prev": tokens[1:start] or [labeller.no_prompt],
+        "text_ctc": labeller.spoken(window, for_ctc=True),
+    }
+
+
 class OwsmWithDecoder(OwsmRecogniser):
-    def collate(self, windows: Sequence[Window]) -> Batch:
-        groups, labeller = Groups(windows), self.labeller
-        text = groups.text(labeller.labels)
-        spoken = [
-            Targets.of([labeller.spoken(window, for_ctc=True) for window in group], labeller.blank)
-            for group in groups.windows
-        ]
-        return Batch(_Inputs(groups.sounds(self.framing), text, spoken), len(text.targets))
+    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
+        super().__init__(checkpoint, settings)
+        self.collate = partial(_collate, self.labeller, self.framing)
+        self.stock_example = partial(_texts, self.labeller)
 
     def forward(self, inputs: _Inputs) -> Tensor:
         """ESPnet's loss, before it is divided by the number of windows."""
@@ -50,16 +69,6 @@ class OwsmWithDecoder(OwsmRecogniser):
         written = _divergence(logits, inputs.text.targets, self.network.criterion_att.smoothing)
         aligned = self.ctc_loss(encoded, inner, [inputs.spoken] * (len(inner) + 1))
         return written.lerp(aligned, self.network.ctc_weight)
-
-    def stock_example(self, window: Window) -> dict[str, list[int]]:
-        labeller = self.labeller
-        tokens = labeller.labels(window).tokens
-        start = tokens.index(labeller.specials.start)
-        return {
-            "text": tokens[start + 1 : -1],
-            "text_prev": tokens[1:start] or [labeller.no_prompt],
-            "text_ctc": labeller.spoken(window, for_ctc=True),
-        }
 
     def transcribe(
         self,
@@ -101,6 +110,10 @@ class OwsmWithDecoder(OwsmRecogniser):
 
         limit = self.framing.full_frames
         return transcribe_long(audio, listen, self.labeller, lang, config.beam_size, limit)
+
+    def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
+        step, encoding = self.framing.frame_seconds, super().decoding_bytes_per_second(config)
+        return encoding + decoding_bytes_per_second(self._decoder(), step, config.beam_size)
 
     def _heard(self, groups: Groups) -> Ragged:
         return self.encode(send_to_device(groups.sounds(self.framing), self.device))[0]

@@ -1,6 +1,7 @@
 """OWSM-CTC: an encoder alone, which hears the language, the task and a prompt beside the audio."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,11 +11,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import Wave, padded
-from asrtune.models.owsm.labels import PREFIX_FRAMES
+from asrtune.models.owsm.checkpoint import Checkpoint
+from asrtune.models.owsm.family import Settings
+from asrtune.models.owsm.labels import PREFIX_FRAMES, OwsmLabeller
 from asrtune.models.owsm.recogniser import OwsmRecogniser, Targets
 from asrtune.models.paths import long_path, read_path
 from asrtune.models.recogniser import Batch
-from asrtune.models.seq2seq.batch import Groups
+from asrtune.models.seq2seq.batch import Framing, Groups
 from asrtune.models.seq2seq.layers import Ragged
 from asrtune.models.seq2seq.tensors import Sound
 from asrtune.models.transcript import Phrase, Transcript
@@ -36,32 +39,49 @@ class _Inputs(NamedTuple):
     spoken: list[Targets]  # for the layers that were only ever taught to transcribe
 
 
+def _collate(labeller: OwsmLabeller, framing: Framing, windows: Sequence[Window]) -> Batch:
+    groups = Groups(windows)
+    examples = [[_texts(labeller, window) for window in group] for group in groups.windows]
+    written, spoken = (
+        [Targets.of([e[name] for e in group], labeller.blank) for group in examples]
+        for name in ("text", "text_ctc")
+    )
+    count = sum(sum(targets.lengths) for targets in written)
+    return Batch(_Inputs(_to_hear(labeller, framing, groups), written, spoken), count)
+
+
+def _to_hear(labeller: OwsmLabeller, framing: Framing, groups: Groups) -> list[_Heard]:
+    heard = []
+    for sound, windows in zip(groups.sounds(framing), groups.windows, strict=True):
+        examples = [_texts(labeller, window) for window in windows]
+        prompts = [torch.tensor(example["text_prev"]) for example in examples]
+        prefix = torch.tensor([example["prefix"] for example in examples])
+        lengths = torch.tensor(list(map(len, prompts)))
+        heard.append(_Heard(sound, prefix, pad_sequence(prompts, batch_first=True), lengths))
+    return heard
+
+
+def _texts(labeller: OwsmLabeller, window: Window) -> dict[str, list[int]]:
+    prefix = labeller.language_and_task(window.lang)
+    prompt = labeller.prompt(window.prompt, labeller.max_positions)[1:]
+    return {
+        "prefix": prefix,
+        "text": prefix + labeller.spoken(window, for_ctc=False),
+        "text_prev": prompt or [labeller.no_prompt],
+        "text_ctc": prefix + labeller.spoken(window, for_ctc=True),
+    }
+
+
 class OwsmCtc(OwsmRecogniser):
-    def collate(self, windows: Sequence[Window]) -> Batch:
-        groups = Groups(windows)
-        examples = [list(map(self.stock_example, group)) for group in groups.windows]
-        written, spoken = (
-            [Targets.of([e[name] for e in group], self.labeller.blank) for group in examples]
-            for name in ("text", "text_ctc")
-        )
-        count = sum(sum(targets.lengths) for targets in written)
-        return Batch(_Inputs(self._to_hear(groups), written, spoken), count)
+    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
+        super().__init__(checkpoint, settings)
+        self.collate = partial(_collate, self.labeller, self.framing)
+        self.stock_example = partial(_texts, self.labeller)
 
     def forward(self, inputs: _Inputs) -> Tensor:
         """ESPnet's loss, before it is divided by the number of windows."""
         targets = [inputs.spoken if only else inputs.written for only in self.network.ctc_asr_only]
         return self.ctc_loss(*self._encode(inputs.heard), targets)
-
-    def stock_example(self, window: Window) -> dict[str, list[int]]:
-        labeller = self.labeller
-        prefix = labeller.language_and_task(window.lang)
-        return {
-            "prefix": prefix,
-            "text": prefix + labeller.spoken(window, for_ctc=False),
-            "text_prev": labeller.prompt(window.prompt, labeller.max_positions)[1:]
-            or [labeller.no_prompt],
-            "text_ctc": prefix + labeller.spoken(window, for_ctc=True),
-        }
 
     def transcribe(
         self,
@@ -91,19 +111,10 @@ class OwsmCtc(OwsmRecogniser):
         return found._replace(words=tuple(words))
 
     def _paths(self, groups: Groups) -> list[list[int]]:
-        encoded = self._encode(send_to_device(self._to_hear(groups), self.device))[0]
+        heard = _to_hear(self.labeller, self.framing, groups)
+        encoded = self._encode(send_to_device(heard, self.device))[0]
         best = [self.network.ctc.ctc_lo(group).argmax(-1) for group in encoded.groups()]
         return groups.as_given([path for rows in best for path in rows.tolist()])
-
-    def _to_hear(self, groups: Groups) -> list[_Heard]:
-        heard = []
-        for sound, windows in zip(groups.sounds(self.framing), groups.windows, strict=True):
-            examples = list(map(self.stock_example, windows))
-            prompts = [torch.tensor(example["text_prev"]) for example in examples]
-            prefix = torch.tensor([example["prefix"] for example in examples])
-            lengths = torch.tensor(list(map(len, prompts)))
-            heard.append(_Heard(sound, prefix, pad_sequence(prompts, batch_first=True), lengths))
-        return heard
 
     def _encode(self, heard: list[_Heard]) -> tuple[Ragged, list[list[Tensor]]]:
         network, memories, biases = self.network, [], []

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
-from asrtune.models.seq2seq.labels import Labels
+from asrtune.models.recogniser import Batch
+from asrtune.models.seq2seq.labels import Labels, WindowLabeller
 from asrtune.models.seq2seq.layers import Span
 from asrtune.models.seq2seq.silence import abridge
 from asrtune.models.seq2seq.tensors import Sound, Text
@@ -69,6 +70,13 @@ class Groups:
     def as_given[Item](self, results: Sequence[Item]) -> list[Item]:
         """From the order of the groups to that of the batch."""
         return [results[n] for n in self._order]
+
+
+def collate(labeller: WindowLabeller, framing: Framing, windows: Sequence[Window]) -> Batch:
+    """Return the `Sound` of each group, and the `Text` of all."""
+    groups = Groups(windows)
+    text = groups.text(labeller.labels)
+    return Batch((groups.sounds(framing), text), len(text.targets))
 
 
 def _sound(windows: Sequence[Window], framing: Framing) -> Sound:

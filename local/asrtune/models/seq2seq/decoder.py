@@ -7,9 +7,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.attention import attend
-from asrtune.models.seq2seq.layers import Attention, Ragged, TextDecoder
+from asrtune.models.precision import halved
+from asrtune.models.seq2seq.layers import Attention, Ragged, Span, TextDecoder
+from asrtune.models.transfer import upload
 
 _FEW_ROWS = 10
+_TOKENS_PER_SECOND, _TABLES_OF_SCORES = 15, 3
 _Cache = list[tuple[Tensor, Tensor]]  # keys and values for each layer
 
 
@@ -28,51 +31,44 @@ class CachedDecoder:
         self._decoder = decoder
         self._blocks = [(b, b.audio_attention) for b in decoder.blocks if b.audio_attention]
         clips = [clip for group in encoded.groups() for clip in group]
-        audio = pad_sequence([clips[n] for n in chosen], batch_first=True)
-        self._device = audio.device
-        self._never = torch.tensor(never, dtype=torch.long, device=audio.device)
-        self._not_first = list(not_first)
-        biases = [
-            audio.new_zeros(span.length) if span.bias is None else span.bias.flatten()
-            for span in encoded.spans
-            for _ in range(span.rows)
-        ]
-        bias = pad_sequence([biases[n] for n in chosen], batch_first=True, padding_value=-torch.inf)
-        self._bias = bias[:, None, None]
+        audio = halved(pad_sequence([clips[n] for n in chosen], batch_first=True))
+        self.device, self._clips = audio.device, len(audio)
+        self._never = upload(never, self.device)
+        self._not_first = upload([*never, *not_first], self.device)
+        spans = [span for span in encoded.spans for _ in range(span.rows)]
+        self._bias = _attention_bias([spans[n] for n in chosen], audio)
         self._audio = [_project(attention, audio) for _, attention in self._blocks]
         self._past: _Cache = []
 
     def advance(self, tokens: Tensor) -> Tensor:
         seen = self._past[0][0].shape[2] if self._past else 0
-        positions = torch.arange(seen, seen + tokens.shape[1], device=self._device)
-        x = self._decoder.embed(tokens.to(self._device), positions)
+        positions = torch.arange(seen, seen + tokens.shape[1], device=self.device)
+        x = self._decoder.embed(tokens, positions)
         past = []
         for n, (block, listening) in enumerate(self._blocks):
-            normed = block.attention.norm(x)
+            normed = halved(block.attention.norm(x))
             keys, values = _project(block.attention, normed)
             if seen:
                 keys = torch.cat([self._past[n][0], keys], dim=2)
                 values = torch.cat([self._past[n][1], values], dim=2)
             past.append((keys, values))
             x = x + _attend(block.attention, normed, keys, values, None, causal=not seen)
-            by_clip = listening.norm(x).view(len(self._bias), -1, x.shape[2])
+            by_clip = listening.norm(x).view(self._clips, -1, x.shape[2])
             x = x + _attend(listening, by_clip, *self._audio[n], self._bias).view(x.shape)
             x = x + block.feed_forward(x)
         self._past = past
-        scores = self._logits(self._decoder.norm(x[:, -1])).float().log_softmax(-1)
-        if not seen:
-            scores[:, self._not_first] = -torch.inf
-        return scores.index_fill_(1, self._never, -torch.inf)
+        scores = self._logits(self._decoder.norm(x[:, -1])).log_softmax(-1, dtype=torch.float32)
+        return scores.index_fill_(1, self._never if seen else self._not_first, -torch.inf)
 
-    def keep(self, rows: list[int], clips: list[int]) -> None:
-        if rows != list(range(len(self._past[0][0]))):
-            self._past = _select(self._past, rows)
-        if len(clips) < len(self._bias):
-            self._audio, self._bias = _select(self._audio, clips), self._bias[clips]
+    def keep(self, rows: Tensor, clips: Tensor | None) -> None:
+        _select(self._past, rows)
+        if clips is not None:
+            _select(self._audio, clips)
+            self._clips, self._bias = len(clips), None if self._bias is None else self._bias[clips]
 
     def _logits(self, x: Tensor) -> Tensor:
         output = self._decoder.output
-        if len(x) > _FEW_ROWS or not isinstance(output, nn.Linear):  # it may have an adapter
+        if len(x) > _FEW_ROWS or not (x.is_cpu and isinstance(output, nn.Linear)):
             logits: Tensor = output(x)
             return logits
         # For a few rows, a CPU multiplies at least twice as fast with the vocabulary on the left.
@@ -80,9 +76,30 @@ class CachedDecoder:
         return logits if output.bias is None else logits + output.bias
 
 
-def _select(cache: _Cache, rows: list[int]) -> _Cache:
-    index = torch.tensor(rows, device=cache[0][0].device)
-    return [(keys.index_select(0, index), values.index_select(0, index)) for keys, values in cache]
+def decoding_bytes_per_second(decoder: TextDecoder, frame_seconds: float, beam_size: int) -> float:
+    """Estimate the memory that the caches and scores take, in half precision.
+
+    It allows for fast speech, and for windows so short that each second brings a row of scores.
+    """
+    width, vocabulary = decoder.output.in_features, decoder.output.out_features
+    per_position = 2 * len(decoder.blocks) * width * 2
+    per_row = _TOKENS_PER_SECOND * per_position + _TABLES_OF_SCORES * vocabulary * 4
+    return per_position / frame_seconds + beam_size * per_row
+
+
+def _attention_bias(spans: Sequence[Span], audio: Tensor) -> Tensor | None:
+    """Return what hides each clip's padding. With none, a GPU can use its fastest attention."""
+    if all(span.bias is None and span.length == audio.shape[1] for span in spans):
+        return None
+    zeros = audio.new_zeros(audio.shape[1])
+    rows = [zeros[: span.length] if span.bias is None else span.bias.flatten() for span in spans]
+    return pad_sequence(rows, batch_first=True, padding_value=-torch.inf)[:, None, None]
+
+
+def _select(cache: _Cache, rows: Tensor) -> None:
+    """Keep only some rows, a layer at a time, so that memory never holds the cache twice."""
+    for n, (keys, values) in enumerate(cache):
+        cache[n] = keys.index_select(0, rows), values.index_select(0, rows)
 
 
 def _project(attention: Attention, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -139,7 +139,7 @@ class WindowLabeller(Labeller):
         texts = [self.encode(s.text, first=n == 0) for n, s in enumerate(window.segments)]
         if not window.bpe_dropout:
             return texts
-        rng = Random(window.spelling_seed)
+        rng = Random(window.seed)
         respelt = [list(self.speller.respell(text, window.bpe_dropout, rng)) for text in texts]
         framing = prefix_tokens + 2 * len(texts) + 2  # with times, a cut-off and the end
         return respelt if framing + sum(map(len, respelt)) <= self.max_positions else texts

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from asrtune.models.attention import attend
 from asrtune.models.fusing import fusible
+from asrtune.models.precision import halved
 
 Apply = Callable[[Tensor], Tensor]
 
@@ -33,7 +34,8 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of(cls, groups: Sequence[Tensor], biases: Iterable[Tensor | None]) -> "Ragged":
-        spans = [Span(len(g), g.shape[1], bias) for g, bias in zip(groups, biases, strict=True)]
+        cast = (None if bias is None else halved(bias) for bias in biases)
+        spans = [Span(len(g), g.shape[1], bias) for g, bias in zip(groups, cast, strict=True)]
         return cls(torch.cat([group.flatten(0, 1) for group in groups]), spans)
 
     def groups(self) -> list[Tensor]:
@@ -81,12 +83,6 @@ def _project(
     x = halved(norm(x))
     source = x if source is None else source
     return query(x), key(source), value(source)
-
-
-def halved(x: Tensor) -> Tensor:
-    """Once, where autocast would make and keep a copy for each layer and adapter that reads it."""
-    device = x.device.type
-    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
 @dataclass(frozen=True)

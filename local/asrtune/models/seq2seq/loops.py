@@ -48,13 +48,13 @@ class _Sampler:
     """
 
     def __init__(self, decoder: Decoder, temperature: float, seed: int) -> None:
-        self._decoder, self._temperature = decoder, temperature
+        self.device, self._decoder, self._temperature = decoder.device, decoder, temperature
         self._generator = torch.Generator().manual_seed(seed)
 
     def advance(self, tokens: Tensor) -> Tensor:
         scores = self._decoder.advance(tokens)
         noise = -torch.empty(scores.shape[1]).exponential_(generator=self._generator).log()
-        return scores + self._temperature * noise.to(scores.device)
+        return scores + self._temperature * noise.to(self.device, non_blocking=True)
 
-    def keep(self, rows: list[int], clips: list[int]) -> None:
+    def keep(self, rows: Tensor, clips: Tensor | None) -> None:
         self._decoder.keep(rows, clips)

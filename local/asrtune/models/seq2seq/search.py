@@ -1,26 +1,41 @@
-"""Batched beam search over any decoder with a cache. A beam of one is greedy search."""
+"""Batched beam search over any decoder with a cache. A beam of one is greedy search.
+
+The device chooses each next token by itself, so the host can launch several steps without waiting
+for it. Every few steps the host reads what was chosen, and takes finished clips out of the batch.
+The result is the same however often that happens.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from asrtune.models.transfer import upload
+
+TOKENS_BETWEEN_READS = {"cpu": 1, "cuda": 8}  # a CPU has nothing to wait for
+
 
 class Decoder(Protocol):
-    """Holds `beam_size` neighbouring rows for each clip."""
+    """Holds `beam_size` neighbouring rows for each clip. It never reads a value from the device."""
+
+    @property
+    def device(self) -> torch.device: ...
 
     def advance(self, tokens: Tensor) -> Tensor:
         """Append `tokens` (rows, n). Returns log-probabilities (rows, vocabulary) for the next."""
 
-    def keep(self, rows: list[int], clips: list[int]) -> None:
-        """Go on with only these rows, in this order, which belong to these clips."""
+    def keep(self, rows: Tensor, clips: Tensor | None) -> None:
+        """Go on with only these rows, in this order. They belong to `clips`, or None for all."""
 
 
-class _Hypothesis(NamedTuple):
-    tokens: tuple[int, ...]
-    log_probability: float
-    row: int  # of the decoder, that it grew from
+class _Candidates(NamedTuple):
+    """One step's extensions of the hypotheses, the likeliest first. Each field is (clips, n)."""
+
+    totals: Any  # log-probabilities of the whole hypotheses
+    tokens: Any
+    parents: Any  # the place in its clip's beam that each grew from
 
 
 def search(
@@ -29,45 +44,104 @@ def search(
     end: int,
     max_tokens: Sequence[int],
     beam_size: int,
-    is_hopeless: Callable[[Sequence[int]], bool] = lambda tokens: False,
+    is_hopeless: Callable[[Sequence[int]], bool] | None = None,
 ) -> list[tuple[int, ...]]:
     """For each clip, the tokens after `prefix` that are likeliest per token.
 
     A clip leaves the batch when it is finished, so one that loops does not hold up the rest.
     """
-    start = [_Hypothesis((), 0.0 if n == 0 else -torch.inf, 0) for n in range(beam_size)]
-    beams = dict.fromkeys(range(len(max_tokens)), start)
-    finished: list[list[tuple[float, tuple[int, ...]]]] = [[] for _ in max_tokens]
-    feed = torch.tensor([list(prefix)] * (len(beams) * beam_size))
-    while beams:
-        best = decoder.advance(feed).topk(beam_size + 1)  # one of them may be the end token
-        values, tokens = best.values.tolist(), best.indices.tolist()
-        positions, survivors = [], {}
-        for position, (clip, beam) in enumerate(beams.items()):
-            candidates = [
-                _Hypothesis((*old.tokens, token), old.log_probability + value, row)
-                for row, old in enumerate(beam, position * beam_size)
-                for value, token in zip(values[row], tokens[row], strict=True)
-            ]
-            candidates.sort(key=lambda candidate: -candidate.log_probability)
-            length = len(candidates[0].tokens)
-            is_over = length >= max_tokens[clip] or is_hopeless(candidates[0].tokens)
-            for candidate in candidates[:beam_size]:
-                ended = candidate.tokens[-1] == end
-                if ended or is_over:
-                    text = candidate.tokens[:-1] if ended else candidate.tokens
-                    finished[clip].append((candidate.log_probability / length, text))
-            growing = [c for c in candidates if c.tokens[-1] != end][:beam_size]
-            leading = sorted((value for value, _ in finished[clip]), reverse=True)[:beam_size]
-            settled = (
-                len(leading) == beam_size and growing[0].log_probability / length <= leading[-1]
-            )
-            if not (settled or is_over):
-                positions.append(position)
-                survivors[clip] = growing
-        beams = survivors
-        alive = [hypothesis for beam in beams.values() for hypothesis in beam]
-        if alive:
-            decoder.keep([hypothesis.row for hypothesis in alive], positions)
-            feed = torch.tensor([hypothesis.tokens[-1:] for hypothesis in alive])
-    return [max(results)[1] for results in finished]
+    device, beams = decoder.device, _Beams(max_tokens, beam_size, end, is_hopeless)
+    feed = upload([list(prefix)] * (len(max_tokens) * beam_size), device)
+    totals = torch.zeros(len(max_tokens), beam_size, dtype=torch.float64, device=device)
+    totals[:, 1:].fill_(-torch.inf)  # the rows of a clip are all the same as yet
+    while True:
+        first_rows = torch.arange(0, len(feed), beam_size, device=device)[:, None]
+        steps = []
+        for _ in range(min(TOKENS_BETWEEN_READS[device.type], beams.tokens_left)):
+            steps.append(_extend(totals, decoder.advance(feed)))
+            totals, tokens, parents = _growing(steps[-1], end, beam_size)
+            feed = tokens.long().view(-1, 1)
+            if beam_size > 1:
+                decoder.keep((first_rows + parents.long()).flatten(), None)
+        going = beams.record(torch.stack(steps).cpu())
+        if not going.any():
+            return beams.texts
+        if not going.all():
+            clips = upload(np.flatnonzero(going), device)
+            rows = upload(np.flatnonzero(going.repeat(beam_size)), device)
+            decoder.keep(rows, clips)
+            totals, feed = totals[clips], feed[rows]
+
+
+def _extend(totals: Tensor, scores: Tensor) -> Tensor:
+    """Return the fields of `_Candidates` as one tensor, which takes only one read."""
+    clips, width = len(totals), totals.shape[1] + 1  # one of a row's best may be the end token
+    best = scores.topk(width)
+    extended = (totals.view(-1, 1) + best.values).view(clips, -1)
+    ranked, places = extended.sort(descending=True, stable=True)
+    tokens = best.indices.view(clips, -1).gather(1, places)
+    return torch.stack([ranked, tokens.double(), (places // width).double()])
+
+
+def _growing(candidates: Tensor, end: int, beam_size: int) -> Tensor:
+    """Return the likeliest of `_extend`'s candidates that have not ended."""
+    ended = (candidates[1] == end).byte()
+    places = ended.argsort(stable=True)[:, :beam_size]
+    return candidates.gather(2, places.expand(len(candidates), -1, -1))
+
+
+class _Beams:
+    """The host's record of the search: the tokens so far, and the finished hypotheses."""
+
+    def __init__(
+        self,
+        max_tokens: Sequence[int],
+        size: int,
+        end: int,
+        is_hopeless: Callable[[Sequence[int]], bool] | None,
+    ) -> None:
+        self.texts: list[tuple[int, ...]] = [()] * len(max_tokens)  # the best so far, for each clip
+        self._size, self._end, self._is_hopeless = size, end, is_hopeless
+        # These have a row for each clip that is still in the batch.
+        self._clips, self._limits = np.arange(len(max_tokens)), np.array(max_tokens)
+        self._tokens = np.zeros((len(max_tokens), size, 0), np.int64)
+        self._finished = np.full((len(max_tokens), size), -np.inf)  # scores per token, best first
+
+    @property
+    def tokens_left(self) -> int:
+        return max(int(self._limits.max()) - self._tokens.shape[2], 1)
+
+    def record(self, steps: Tensor) -> Any:
+        """Follow some steps, and drop the clips that finish in them. Returns a mask of the rest."""
+        going = np.ones(len(self._clips), bool)
+        for step in steps:
+            growing = _growing(step, self._end, self._size)
+            going &= ~self._follow(_on_host(step), _on_host(growing), going)
+        self._clips, self._limits = self._clips[going], self._limits[going]
+        self._tokens, self._finished = self._tokens[going], self._finished[going]
+        return going
+
+    def _follow(self, step: _Candidates, growing: _Candidates, going: Any) -> Any:
+        """Take one step. Returns a mask of the clips that are finished after it."""
+        size, length = self._size, self._tokens.shape[2] + 1
+
+        def text(row: int, place: int) -> tuple[int, ...]:
+            earlier, last = self._tokens[row, step.parents[row, place]], step.tokens[row, place]
+            return (*earlier.tolist(), *([] if last == self._end else [int(last)]))
+
+        is_over = length >= self._limits
+        if self._is_hopeless:
+            is_over |= [self._is_hopeless(text(row, 0)) for row in range(len(going))]
+        closes = ((step.tokens[:, :size] == self._end) | is_over[:, None]) & going[:, None]
+        scores = np.where(closes, step.totals[:, :size] / length, -np.inf)
+        for row in np.flatnonzero(scores.max(1) > self._finished[:, 0]).tolist():
+            self.texts[self._clips[row]] = text(row, scores[row].argmax())
+        self._finished = -np.sort(-np.hstack([self._finished, scores]))[:, :size]
+        earlier = self._tokens[np.arange(len(going))[:, None], growing.parents]
+        self._tokens = np.dstack([earlier, growing.tokens])
+        return is_over | (growing.totals[:, 0] / length <= self._finished[:, -1])
+
+
+def _on_host(candidates: Tensor) -> _Candidates:
+    totals, tokens, parents = candidates.numpy()
+    return _Candidates(totals, tokens.astype(np.int64), parents.astype(np.int64))

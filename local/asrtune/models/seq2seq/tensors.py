@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, halved, run
+from asrtune.models.precision import halved
+from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
 from asrtune.models.seq2seq.silence import Layout
 
 _LOSS_ROWS = {"cpu": 8, "cuda": 2048}  # a CPU's stay in its cache

@@ -10,26 +10,27 @@ class Timed:
     """Allows only segments that have a start, then text, then a later end."""
 
     def __init__(self, decoder: Decoder, times: range, end: int) -> None:
+        self.device = decoder.device
         self._decoder, self._times, self._end = decoder, times, end
-        self._stamps: list[tuple[int, ...]] = []  # that each row has written
+        # For each row: how many times it has written, and the last of them. None before any token.
+        self._written: tuple[Tensor, Tensor] | None = None
 
     def advance(self, tokens: Tensor) -> Tensor:
-        scores, times = self._decoder.advance(tokens), self._times
-        latest = tokens[:, -1].tolist()
-        rows = zip(self._stamps or [()] * len(tokens), latest, strict=True)
-        self._stamps = [(*stamps, token) if token in times else stamps for stamps, token in rows]
-        for row, stamps, token in zip(scores, self._stamps, latest, strict=True):
-            if len(stamps) % 2:
-                self._within_segment(row, stamps[-1], token)
-            else:
-                ending = row[self._end].clone()
-                row[: max(stamps, default=times.start)] = row[times.stop :] = -torch.inf
-                row[self._end] = ending if stamps else -torch.inf
-        return scores
+        scores, times, latest = self._decoder.advance(tokens), self._times, tokens[:, -1:]
+        count, last = self._written or (latest * 0, torch.full_like(latest, times.start))
+        is_time = (latest >= times.start) & (latest < times.stop)
+        self._written = count, last = count + is_time, torch.where(is_time, latest, last)
 
-    def _within_segment(self, scores: Tensor, start: int, latest: int) -> None:
-        scores[self._end] = scores[self._times.start : start + 1] = -torch.inf
+        ids = torch.arange(scores.shape[1], device=self.device)
+        between = torch.where(ids == self._end, count == 0, (ids < last) | (ids >= times.stop))
+        within = self._banned_within_segment(ids, last, is_time)
+        return scores.masked_fill_(torch.where(count % 2 == 1, within, between), -torch.inf)
 
-    def keep(self, rows: list[int], clips: list[int]) -> None:
+    def _banned_within_segment(self, ids: Tensor, start: Tensor, is_empty: Tensor) -> Tensor:
+        """Return a mask (rows, vocabulary), for segments that began at the times `start`."""
+        return (ids == self._end) | ((ids >= self._times.start) & (ids <= start))
+
+    def keep(self, rows: Tensor, clips: Tensor | None) -> None:
         self._decoder.keep(rows, clips)
-        self._stamps = [self._stamps[row] for row in rows]
+        if self._written:
+            self._written = self._written[0][rows], self._written[1][rows]

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
-
 from asrtune import language
 from asrtune.models.seq2seq.batch import Groups
 from asrtune.models.seq2seq.labels import WindowLabeller
@@ -12,6 +10,7 @@ from asrtune.models.seq2seq.loops import search_without_loops
 from asrtune.models.seq2seq.repeats import MAX_TOKENS_PER_SECOND
 from asrtune.models.seq2seq.search import Decoder
 from asrtune.models.transcript import Transcript
+from asrtune.models.transfer import upload
 
 
 def write_texts(
@@ -41,8 +40,10 @@ def write_texts(
     code, codes = labeller.languages.code(lang), list(labeller.languages.ids)
     if not (identify and code and language.is_same(lang, code)):  # a stand-in would tell nothing
         return groups.as_given(texts)
-    scores = start(range(len(texts))).advance(torch.tensor([prefix[:1]] * len(texts)))
-    shares = scores[:, list(labeller.languages.ids.values())].softmax(-1).cpu()
+    decoder = start(range(len(texts)))
+    scores = decoder.advance(upload([prefix[:1]] * len(texts), decoder.device))
+    languages = upload(list(labeller.languages.ids.values()), decoder.device)
+    shares = scores[:, languages].softmax(-1).cpu()
     return groups.as_given(
         [
             text._replace(

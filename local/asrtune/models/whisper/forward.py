@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import dropout, gelu
 
 from asrtune.models.fusing import fusible
-from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, halved, run
+from asrtune.models.precision import halved
+from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, run
 from asrtune.models.seq2seq.tensors import Sound, Text, summed_cross_entropy
 from asrtune.models.whisper.features import LogMel
 

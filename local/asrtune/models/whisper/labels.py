@@ -7,6 +7,7 @@ from pathlib import Path
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from asrtune import language
+from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.errors import UserError
 from asrtune.models.family import Measure
 from asrtune.models.seq2seq.labels import Languages, Specials, WindowLabeller
@@ -16,6 +17,10 @@ from asrtune.scoring.normalise import is_unspaced
 
 FRAME_SECONDS = 0.02  # of the encoder's output
 _FRAMING_TOKENS = 6  # start, language, task, a segment's two times, and end
+
+
+def frames_in(samples: int) -> int:
+    return round(samples / SAMPLE_RATE / FRAME_SECONDS)
 
 
 class WhisperLabeller(WindowLabeller):

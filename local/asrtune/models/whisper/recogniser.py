@@ -10,10 +10,15 @@ from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
 from asrtune.config import DecodeConfig
-from asrtune.corpus.audio import SAMPLE_RATE, Wave
-from asrtune.models.recogniser import Batch, Recogniser, first_layers, lr_for_width
-from asrtune.models.seq2seq.batch import Framing, Groups
-from asrtune.models.seq2seq.decoder import CachedDecoder
+from asrtune.corpus.audio import Wave
+from asrtune.models.recogniser import (
+    Recogniser,
+    encoder_bytes_per_second,
+    first_layers,
+    lr_for_width,
+)
+from asrtune.models.seq2seq.batch import Framing, Groups, collate
+from asrtune.models.seq2seq.decoder import CachedDecoder, decoding_bytes_per_second
 from asrtune.models.seq2seq.layers import Ragged
 from asrtune.models.seq2seq.loops import TEMPERATURES
 from asrtune.models.seq2seq.tensors import Sound, Text
@@ -23,9 +28,8 @@ from asrtune.models.whisper import checkpoint
 from asrtune.models.whisper.family import Settings
 from asrtune.models.whisper.features import LogMel
 from asrtune.models.whisper.forward import LORA_TARGETS, encode, loss, text_decoder
-from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller
+from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller, frames_in
 from asrtune.models.whisper.timing import WhisperTimed
-from asrtune.models.window import Window
 
 _LOOP_COMPRESSION_RATIO = 3.0  # of token ids; the usual 1.35 also catches scripts spelt in bytes
 
@@ -44,15 +48,11 @@ class WhisperRecogniser(Recogniser):
             hop_samples=self.log_mel.hop_length,
             bins=self.log_mel.bins,
             frame_seconds=FRAME_SECONDS,
-            frames=lambda samples: round(samples / SAMPLE_RATE / FRAME_SECONDS),
+            frames=frames_in,
             full_frames=self.network.config.max_source_positions,
         )
+        self.collate = partial(collate, self.labeller, self.framing)
         self.eval()
-
-    def collate(self, windows: Sequence[Window]) -> Batch:
-        groups = Groups(windows)
-        text = groups.text(self.labeller.labels)
-        return Batch((groups.sounds(self.framing), text), len(text.targets))
 
     def forward(self, inputs: tuple[list[Sound], Text]) -> Tensor:
         return loss(self.network, self.log_mel, *inputs, self.recomputes)
@@ -118,6 +118,12 @@ class WhisperRecogniser(Recogniser):
         )
         said = tuple(segment for segment in segments if segment.text)
         return Transcript(text(found["sequences"][0].tolist()), segments=said)
+
+    def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
+        searching = decoding_bytes_per_second(
+            text_decoder(self.network), FRAME_SECONDS, config.beam_size
+        )
+        return searching + encoder_bytes_per_second(self.network.config.d_model, FRAME_SECONDS)
 
     def lora_targets(self) -> list[str]:
         return LORA_TARGETS

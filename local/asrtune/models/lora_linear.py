@@ -1,0 +1,91 @@
+"""PEFT's LoRA layer with a shorter forward pass.
+
+PEFT's own takes 16 operators there and back, of which four cast the adapter and four only scale
+or add. A large GPU finishes these sooner than Python launches them.
+This one takes eight, and has the same weights under the same names.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import peft
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from asrtune.models.precision import halved
+
+ADAPTER = "default"
+
+
+class LoraLinear(peft.tuners.lora.Linear):
+    factors: tuple[Tensor, Tensor] | None = None  # A, and B with its scale, within `cast_together`
+
+    def forward(self, x: Tensor) -> Tensor:
+        base = self.base_layer
+        if base.weight.requires_grad or isinstance(self.lora_dropout[ADAPTER], nn.Dropout):
+            stock: Tensor = super().forward(x)
+            return stock
+        down, up = self.factors or (self.down, self.up * self.scaling[ADAPTER])
+        bias = None if base.bias is None else halved(base.bias)
+        rows = x if x.ndim == 2 else x.flatten(0, -2)
+        output: Tensor = _AdaptedProduct.apply(*map(halved, (rows, base.weight, down, up)), bias)
+        return output if x.ndim == 2 else output.unflatten(0, x.shape[:-1])
+
+    @property
+    def down(self) -> Tensor:
+        weight: Tensor = self.lora_A[ADAPTER].weight
+        return weight
+
+    @property
+    def up(self) -> Tensor:
+        weight: Tensor = self.lora_B[ADAPTER].weight
+        return weight
+
+    def merged_weight(self) -> Tensor:
+        """Return a new weight that includes the adapter, computed in fp32."""
+        with torch.autocast(self.up.device.type, enabled=False):
+            weight: Tensor = self.base_layer.weight.float()
+            return weight.addmm(self.up, self.down, alpha=self.scaling[ADAPTER])
+
+
+class _AdaptedProduct(torch.autograd.Function):
+    """`x @ (weight + up @ down).T + bias`, for a frozen weight. Each sum is part of a product."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, weight: Tensor, down: Tensor, up: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        low = linear(x, down)
+        context.save_for_backward(x, weight, down, up, low)
+        return linear(x, weight, bias).addmm_(low, up.T)
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, down, up, low = context.saved_tensors
+        needs_x, _, needs_down, needs_up, _ = context.needs_input_grad
+        of_low = outer @ up
+        of_x = (outer @ weight).addmm_(of_low, down) if needs_x else None
+        of_down = of_low.T @ x if needs_down else None
+        return of_x, None, of_down, outer.T @ low if needs_up else None, None
+
+
+@contextmanager
+def cast_together(layers: Sequence[LoraLinear], dtype: torch.dtype) -> Iterator[None]:
+    """Scale and cast all adapters in a few operators, for one forward and backward pass."""
+    alike = defaultdict(list)
+    for layer in layers:  # a frozen adapter must not come to need a gradient, by being stacked
+        trained = layer.down.requires_grad, layer.up.requires_grad
+        alike[layer.weight.shape, layer.scaling[ADAPTER], trained].append(layer)
+    try:
+        for (_, scale, _), group in alike.items():
+            downs = torch.stack([layer.down for layer in group]).to(dtype)
+            ups = (torch.stack([layer.up for layer in group]) * scale).to(dtype)
+            for layer, down, up in zip(group, downs.unbind(), ups.unbind(), strict=True):
+                layer.factors = down, up
+        yield
+    finally:
+        for layer in layers:
+            layer.factors = None
