@@ -21,6 +21,7 @@ encoding=        # of the tables, if not UTF-8 or UTF-16
 audio_column=    # name or number of the column of audio, where there is a doubt
 text_column=     # likewise for the transcripts
 text_ctc_column= # likewise for the text of OWSM's CTC branch, if it has its own
+tier=            # of ELAN or Praat files: the transcript's, where there is a doubt; repeats
 split_seed=      # draws another split; default 0
 max_train_clips= # for a trial run, train on a sample of this size
 max_eval_clips=  # likewise for the validation set and each test set

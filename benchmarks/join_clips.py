@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from asrtune.corpus.audio import SAMPLE_RATE, decode
+from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.corpus.media import decode
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder

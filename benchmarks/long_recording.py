@@ -8,7 +8,8 @@ import numpy as np
 import pysubs2
 import soundfile
 
-from asrtune.corpus.audio import SAMPLE_RATE, decode
+from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.corpus.media import decode
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder

@@ -15,8 +15,9 @@ import soundfile
 import soxr
 
 import owsm_models
-from asrtune.corpus.audio import SAMPLE_RATE, Wave, decode, padded, to_wave
+from asrtune.corpus.audio import SAMPLE_RATE, Wave, padded, to_wave
 from asrtune.corpus.datadir import read_datadir
+from asrtune.corpus.media import decode
 from asrtune.scoring.counts import score
 from commands import ROOT, timed
 

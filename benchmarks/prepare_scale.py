@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from asrtune.corpus.audio import SAMPLE_RATE, decode
+from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.corpus.media import decode
 from commands import MODEL, ROOT, timed
 
 _DEMO = ROOT / "egs/demo/corpus"

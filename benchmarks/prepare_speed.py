@@ -10,7 +10,8 @@ from pathlib import Path
 import soundfile
 import soxr
 
-from asrtune.corpus.audio import SAMPLE_RATE, decode, to_wave
+from asrtune.corpus.audio import SAMPLE_RATE, to_wave
+from asrtune.corpus.media import decode
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder

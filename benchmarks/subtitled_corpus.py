@@ -15,8 +15,9 @@ import numpy as np
 import pysubs2
 import soundfile
 
-from asrtune.corpus.audio import SAMPLE_RATE, Wave, decode, to_wave
+from asrtune.corpus.audio import SAMPLE_RATE, Wave, to_wave
 from asrtune.corpus.datadir import Utterance
+from asrtune.corpus.media import decode
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder

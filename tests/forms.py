@@ -153,6 +153,29 @@ def common_voice(folder, clips):
 
 
 @form
+def common_voice_with_a_small_train_table(folder, clips):
+    common_voice(folder, clips)
+    (table,) = folder.rglob("train.tsv")
+    write(table, "".join(table.read_text().splitlines(keepends=True)[:3]))
+    return folder
+
+
+@form
+def common_voice_spontaneous(folder, clips):
+    lines = ["client_id\taudio_id\taudio_file\tprompt_id\tprompt\ttranscription\tlanguage\tsplit"]
+    for n, c in enumerate(clips):
+        split = {"train": ("train", "unassigned")[n % 2], "valid": "dev", "test": "test"}[c.split]
+        text = c.text.replace(" ", " [disfluency] ", 1) + " [noise]"
+        lines.append(f"{c.speaker}\t{n}\t{c.audio.name}\t1\tCome stai?\t{text}\tA dialect\t{split}")
+        place(c, folder / "audios" / c.audio.name)
+    write(folder / "ss-corpus-it.tsv", "\n".join(lines))
+    write(
+        folder / "ss-reported-audios-it.tsv", f"audio_file\tsentence\n{c.audio.name}\tToo quiet\n"
+    )
+    return folder
+
+
+@form
 def fleurs(folder, clips):
     for name, part in by_split(clips, "dev").items():
         rows = (

@@ -18,8 +18,9 @@ import soundfile
 import torch
 
 from asrtune.config import AugmentConfig, DecodeConfig
-from asrtune.corpus.audio import decode, to_wave
+from asrtune.corpus.audio import to_wave
 from asrtune.corpus.kaldi import read_values
+from asrtune.corpus.media import decode
 from asrtune.scoring.normalise import normalise
 from asrtune.stages.options import configure
 from asrtune.training.examples import Examples

@@ -10,7 +10,8 @@ from faster_whisper import decode_audio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrtune.corpus.audio import Span, cut, decode
+from asrtune.corpus.audio import Span, cut
+from asrtune.corpus.media import decode
 from asrtune.corpus.rows import BadRow
 from helpers import SENTENCES, audio_path, samples_of, speech
 

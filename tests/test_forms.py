@@ -27,6 +27,71 @@ def test_a_form_gives_the_same_data_and_is_left_unchanged(tmp_path, clips, expec
     assert {path: path.stat().st_mtime_ns for path in (tmp_path / "in").rglob("*")} == before
 
 
+def texts_by_speaker(chosen):
+    """For corpora whose ids are not the clean table's."""
+    found = tables(chosen, "text", "utt2digest", "utt2spk")
+    return sorted(
+        (split, found[split, "utt2spk"][key][-2:], found[split, "utt2digest"][key], text)
+        for split in ("train", "valid", "test")
+        for key, text in found[split, "text"].items()
+    )
+
+
+def test_mls_gives_the_same_data(tmp_path, clips, expected):
+    for name, part in forms.by_split(clips, "dev").items():
+        home, ids = tmp_path / "mls_italian" / name, [c.id.replace("-", "_") for c in part]
+        lines = (f"{key}\t{c.text}\n" for key, c in zip(ids, part, strict=True))
+        forms.write(home / "transcripts.txt", "".join(lines))
+        forms.write(home / "segments.txt", f"{ids[0]}\tbook.mp3\t0\t1\n")
+        for key, clip in zip(ids, part, strict=True):
+            forms.place(clip, home / f"audio/{clip.speaker}/7/{key}.flac")
+    chosen = prepare(tmp_path, data=tmp_path / "mls_italian")
+    assert texts_by_speaker(chosen) == texts_by_speaker(expected) and rejected(chosen) == []
+
+
+def test_timit_gives_the_same_data_without_its_sample_numbers(tmp_path, clips, expected):
+    for n, clip in enumerate(clips):
+        home = tmp_path / "TIMIT" / clip.split.upper() / "DR1" / f"F{clip.speaker}"
+        forms.write(home / f"SA{n % 2}.TXT", f"0 46797 {clip.text}\n")
+        forms.write(home / f"SA{n % 2}.PHN", "0 3050 h#\n")
+        soundfile.write(home / f"SA{n % 2}.WAV", samples_of(clip.audio), 16000, format="nist")
+    chosen = prepare(tmp_path, data=tmp_path / "TIMIT")
+    assert texts_by_speaker(chosen) == texts_by_speaker(expected) and rejected(chosen) == []
+
+
+def test_common_voices_validated_clips_never_bring_a_held_out_speaker_or_sentence(tmp_path, clips):
+    test, valid = clips[-1], clips[8]
+    folder = forms.common_voice(tmp_path / "in", clips)
+    (table,) = folder.rglob("validated.tsv")
+    more = [
+        (test.speaker, "Una frase nuova"),
+        ("77", valid.text.upper()),
+        ("78", "Una frase nuova"),
+    ]
+    with open(table, "a", encoding="utf-8") as file:
+        for n, (speaker, text) in enumerate(more):
+            soundfile.write(table.parent / f"clips/more{n}.flac", speech(clips[n].audio)[9:], 16000)
+            file.write(f"{speaker}\tmore{n}.flac\tab\t{text}\t2\t\tit\t\n")
+    chosen = prepare(tmp_path, data=folder)
+    assert [key for key in read_values(chosen.data / "train/text") if "more" in key] == ["more2"]
+    assert [line for line, why in rejected(chosen) if "shares a speaker" in why] == [14, 15]
+
+
+def test_spontaneous_speech_that_is_not_validated_is_left_out(tmp_path, clips):
+    table = forms.common_voice_spontaneous(tmp_path / "in", clips) / "ss-corpus-it.tsv"
+    table.write_text(table.read_text().replace("\tunassigned", "\t"))
+    assert rejected(prepare(tmp_path, data=table)) == [(n, "not validated") for n in (3, 5, 7, 9)]
+
+
+def test_a_translation_is_not_taken_for_a_transcript(tmp_path, clips):
+    rows = [
+        {"audio_filepath": str(c.audio), "text": c.text, "source_lang": "it", "target_lang": lang}
+        for c, lang in zip(clips, ["en"] * 4 + ["it-IT"] * 8, strict=True)
+    ]
+    chosen = prepare(tmp_path, data=forms.write(tmp_path / "m.json", json.dumps(rows)))
+    assert rejected(chosen) == [(n, "a translation: from it to en") for n in (1, 2, 3, 4)]
+
+
 def test_a_folder_given_as_one_split_yields_that_split(tmp_path, clips, expected):
     folder = forms.common_voice(tmp_path / "in", clips)
     chosen = prepare(tmp_path, train_data=folder, valid_data=folder, test_data=folder)
@@ -41,7 +106,7 @@ def test_empty_common_voice_splits_are_ordinary(tmp_path, clips, emptied):
         table.write_text("\n" if name == "test" else table.read_text().splitlines()[0] + "\n")
     sets = tables(prepare(tmp_path, data=folder), "text")
     assert len(sets) == 3
-    assert sum(map(len, sets.values())) == len(clips) - 2 * (emptied == ["dev"])
+    assert sum(map(len, sets.values())) == len(clips)  # validated.tsv still lists them all
 
 
 def test_test_sets_of_a_folder_keep_their_names(tmp_path, clips):
@@ -131,7 +196,7 @@ def test_lhotse_cuts_keep_their_times_and_channels(tmp_path, clips, call):
     chosen = train_on(tmp_path, tmp_path / "cuts.jsonl", clips)
     np.testing.assert_array_equal(chosen.utterances("train")[1].load(), call[1][1][40000:56000])
     assert np.corrcoef(call[1][1], speech("vm-options")[:160_000])[0, 1] > 0.999
-    assert read_values(chosen.data / "train/utt2source")["u1"] == "call 2.500 3.500"
+    assert read_values(chosen.data / "train/utt2source")["u1"] == "call 2.500 3.500 1"
     assert rejected(chosen) == [(2, "the recording is changed by Speed; use the original manifest")]
 
 

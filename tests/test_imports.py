@@ -40,7 +40,7 @@ def test_stages_2_to_5_on_a_gpu_need_no_library_of_an_export_a_reader_or_the_det
     tmp_path, corpus, mini
 ):
     absent = ["ctranslate2", "faster_whisper", "onnxruntime", "silero_vad", "datasets", "pysubs2"]
-    absent += ["python_calamine", "av", "espnet2", "torchaudio"]
+    absent += ["python_calamine", "rustling", "av", "espnet2", "torchaudio"]
     options = [
         f"workdir={tmp_path}",
         f"data={corpus}",

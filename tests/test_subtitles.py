@@ -92,6 +92,15 @@ def test_every_form_gives_the_same_cues(tmp_path, name, content):
         ("♪ la la ♪", "la la"),
         ("<ruby>今日<rt>きょう</rt></ruby>は\n晴れ", "今日は晴れ"),
         *[(text, text) for text in ("Nota: vale (quasi) sempre", "-5 gradi", "2 < 3 > 1")],
+        *[(text, text) for text in ("OK: allora andiamo.", "USA: questo è il titolo")],
+        (
+            "Il presidente degli\nUSA: questo è il titolo",
+            "Il presidente degli USA: questo è il titolo",
+        ),
+        ("Il prezzo\n(tasse incluse) è alto", "Il prezzo (tasse incluse) è alto"),
+        ("Entra.\n(sospira) Siediti.", "Entra. Siediti."),
+        ("Entra pure\n(porta che sbatte)", "Entra pure"),
+        ("Lehrer*innen, 2*3 [beep]", "Lehrer*innen, 2*3"),
         *[(text, text) for text in ("10:30 - 11:00", "DISSE: BASTA", "A --> B")],
     ],
 )
@@ -164,3 +173,46 @@ def test_stage_1_cuts_each_cue_and_keeps_a_recording_in_one_set(tmp_path):
     assert sum(len({key[0] for key in texts}) for texts in sets.values()) == 10
     for u in chosen.utterances("train"):
         np.testing.assert_allclose(u.load(), waves[u.id], atol=1e-4)
+
+
+def test_a_sentence_keeps_its_brackets_across_cues_and_what_is_removed_is_counted(tmp_path):
+    shown = ["ANNA: Guarda.", "[musica] Il prezzo", "(tasse incluse) è alto.", "(ride) Sì."]
+    corpus = read(tmp_path, {"a.srt": srt((n, n + 1, text) for n, text in enumerate(shown))})
+    assert [row.text for row in corpus.rows] == ["Guarda.", "Il prezzo", shown[2], "Sì."]
+    labels, sounds = corpus.notes
+    assert labels.startswith("1 speakers' labels") and labels.endswith("ANNA.")
+    assert sounds.startswith("2 descriptions") and sounds.endswith("[musica], (ride).")
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        "[ __ ]",
+        "[&nbsp;__&nbsp;]",
+        "c*****",
+        "c*zzo",
+        "****",
+        "***zo",
+        "[bleep]",
+        "(BEEP)",
+        "c#$%@",
+    ],
+)
+def test_a_cue_with_a_censored_word_is_left_out_and_stops_nothing(tmp_path, mark):
+    cues = [(0, 1, f"Che {mark} dici?"), (2, 3, "Niente.")]
+    corpus = read(tmp_path, {"a.srt": srt(cues)})
+    assert (cues_of(corpus), corpus.rejections) == (cues[1:], [])
+    assert [(line, reason) for _, line, reason in corpus.left_out] == [(2, "a word is censored")]
+
+
+@pytest.mark.parametrize(
+    ("names", "line"),
+    [
+        ("Layer, Start, End, Style, Text", "0,0:00:01.00,0:00:02.50,Default,Uno, due."),
+        ("End,START,Marked,Text", "0:00:02.50,0:00:01.00,Marked=0,Uno, due."),
+    ],
+)
+def test_ass_fields_are_those_that_the_format_line_names(tmp_path, names, line):
+    styles = "[V4+ Styles]\nFormat: Name, Fontname\n"
+    corpus = read(tmp_path, {"a.ass": f"[Events]\nFormat: {names}\nDialogue: {line}\n{styles}"})
+    assert cues_of(corpus) == CUES[:1]

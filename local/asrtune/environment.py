@@ -15,7 +15,7 @@ import torch, torch.utils.tensorboard
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 torch.ones(2).numpy()
 from importlib.util import find_spec
-for name in "datasets", "faster_whisper", "pysubs2", "python_calamine", "torchaudio":
+for name in "datasets faster_whisper pysubs2 python_calamine rustling torchaudio".split():
     if find_spec(name):
         __import__(name)
 """

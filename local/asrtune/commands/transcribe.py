@@ -12,7 +12,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from asrtune.bars import Bar
-from asrtune.corpus.audio import stated_seconds
+from asrtune.corpus.media import stated_seconds
 from asrtune.corpus.sounds import audio_files
 from asrtune.decoding.formats import Transcription
 from asrtune.decoding.loading import load
@@ -65,6 +65,8 @@ def _transcribe(
     with closing(Bar("seconds of audio", 0, total, sys.stderr)) as bar:
         results = listener.transcribe(files, formats != ["txt"], bar.advance)
         for file, result in zip(files, results, strict=True):
+            for remark in result.notes:
+                _tell(f"{file}: {remark}")
             if result.error:
                 _tell(f"error: {file}: {result.error}")
                 failed += 1

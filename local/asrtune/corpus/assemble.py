@@ -13,14 +13,24 @@ from asrtune.corpus.caps import Caps
 from asrtune.corpus.datadir import Lines
 from asrtune.corpus.ids import kaldi_ids, unique
 from asrtune.corpus.leaks import find_leaks
-from asrtune.corpus.rows import Corpus, Recording, Rejection, in_order, is_test, write_rejections
+from asrtune.corpus.rows import (
+    Clip,
+    Corpus,
+    Recording,
+    Rejection,
+    in_order,
+    is_test,
+    write_rejections,
+)
 from asrtune.corpus.split import UNKNOWN, Numbers, hold_out
 from asrtune.corpus.store import Located
 from asrtune.errors import UserError
 from asrtune.scoring.normalise import sentence_key
+from asrtune.text import clean
 
 _MAX_UNUSABLE_SHARE = 0.2
 _EXAMPLES = 5
+_MUTE = "audio is digital silence, under a transcript"
 _PASSAGES = 40  # that a recording is cut into, where it must be on both sides of a split
 
 
@@ -37,6 +47,9 @@ class Assembly:
         """`failures` are rows without audio. If they are too many, they are listed in `listing`."""
         # In a test set, a clip with no transcript counts its insertions.
         silent = (n for n, row in enumerate(self._rows) if not row.text and not is_test(row.split))
+        is_stored = self._audio.ark >= 0
+        mute = np.flatnonzero(is_stored & (self._audio.entries["peak"] == 0)).tolist()
+        failures = {**failures, **{n: _MUTE for n in mute if self._rows[n].text}}
         named = {n: f"{why}: id {self._rows[n].name}" for n, why in failures.items()}
         self._drop(dict.fromkeys(silent, "no transcript") | named)
         stop_if_many_unusable(self.rejections, int((self._splits != "").sum()), listing)
@@ -96,9 +109,11 @@ class Assembly:
             }
             optional = {"text.ctc": row.text_ctc, "text.prev": row.text_prev}
             optional |= {"utt2numbers": row.numbers, **more(n)}
-            if row.clip.is_segment:
+            if _is_part(row.clip):
                 name, start = self._recording_names[row.clip.recording.whole], row.clip.start
                 optional["utt2source"] = f"{name} {start:.3f} {start + seconds:.3f}"
+                if (channel := row.clip.recording.channel) >= 0:
+                    optional["utt2source"] += f" {channel}"
             yield ids[n], values | {table: value for table, value in optional.items() if value}
 
     def _drop(self, reasons: Mapping[int, str]) -> None:
@@ -116,9 +131,15 @@ class Assembly:
 
     @cached_property
     def _recording_names(self) -> dict[Recording, str]:
-        cut = sorted({row.clip.recording.whole for row in self._rows if row.clip.is_segment})
+        cut = sorted({row.clip.recording.whole for row in self._rows if _is_part(row.clip)})
         stems = [Path(r.path).stem if r.kind == "file" else r.kind for r in cut]
-        return dict(zip(cut, unique(["_".join(stem.split()) for stem in stems]), strict=True))
+        return dict(
+            zip(
+                cut,
+                unique(["_".join(clean(stem).split()) or "recording" for stem in stems]),
+                strict=True,
+            )
+        )
 
     @cached_property
     def _traits(self) -> dict[str, Numbers]:
@@ -152,6 +173,10 @@ def stop_if_many_unusable(rejections: list[Rejection], usable: int, listing: Pat
 
 def _examples(rejections: list[Rejection]) -> str:
     return "\n".join(f"  {r.file}, line {r.line}: {r.reason}" for r in rejections[:_EXAMPLES])
+
+
+def _is_part(clip: Clip) -> bool:
+    return clip.is_segment or clip.recording.channel >= 0
 
 
 def _kind(split: str) -> str:

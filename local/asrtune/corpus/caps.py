@@ -32,10 +32,16 @@ class Caps(NamedTuple):
                 excess |= dict.fromkeys(over, f"over --max_{kind}_clips")
         return excess
 
+    def needed(self, split: str) -> int | None:
+        """Return how many rows of a split to take, or None for all. Training's leave room for
+        sets that are yet to be held out."""
+        if split not in ("", "train"):
+            return self.eval
+        return self.train and math.ceil(self.train / (1 - 4 * HELD_OUT_SHARE)) + 2
+
     def thin(self, corpus: Corpus) -> list[Rejection]:
-        """Take rows out before their audio is decoded, leaving room for sets yet to be held out."""
-        room = self.train and math.ceil(self.train / (1 - 4 * HELD_OUT_SHARE)) + 2
-        rows = corpus.rows
+        """Take out the rows that are not `needed`, before their audio is decoded."""
+        room, rows = self.needed("train"), corpus.rows
         excess = self._replace(train=room).excess(rows, [row.split or "train" for row in rows])
         corpus.rows = [row for n, row in enumerate(rows) if n not in excess]
         return [Rejection(rows[n].file, rows[n].line, reason) for n, reason in excess.items()]

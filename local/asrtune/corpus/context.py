@@ -22,7 +22,10 @@ class Context(NamedTuple):
 def in_context(folder: Path, clips: Sequence[Utterance]) -> list[tuple[Utterance, Context]]:
     """`clips` are of the set in `folder`. Those of one recording come out in order of time."""
     sources = {key: value.split() for key, value in read_optional(folder / "utt2source").items()}
-    spans = {key: (name, float(start), float(end)) for key, (name, start, end) in sources.items()}
+    spans = {
+        key: ((name, *channel), float(start), float(end))
+        for key, (name, start, end, *channel) in sources.items()
+    }
     ordered = sorted(clips, key=lambda u: spans.get(u.id, ()))
     given = read_optional(folder / "text.prev")
     pauses, lengths = (read_optional(folder / name) for name in ("pause.scp", "utt2pause"))

@@ -1,12 +1,17 @@
-"""The numeric columns that a corpus has besides its own. Cells are kept much as they were typed,
-since only a whole column can tell whether `1,200` has a decimal comma."""
+"""Times, and the numeric columns that a corpus has besides its own.
 
+Those cells are kept much as they were typed, since only a whole column can tell whether
+`1,200` has a decimal comma.
+"""
+
+import math
 import re
 import sys
 import unicodedata
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
+from asrtune.corpus.rows import BadRow
 from asrtune.errors import UserError
 from asrtune.text import column_key
 
@@ -14,6 +19,7 @@ _MAX_CHARACTERS = 32
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:e[+-]?\d{1,2})?%?")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write them
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+%?") for mark in ".,"}
+_CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):(\d{1,2}(?:\.\d*)?)")
 
 
 def numbers_among(cells: Iterable[tuple[str, str]]) -> str:
@@ -56,3 +62,16 @@ def _decimal_mark(name: str, cells: Collection[str]) -> str:
         f"filter: in the column {name}, the mark in {min(marked)} may stand before decimals or "
         "between thousands. Write numbers with a decimal point, and no other mark."
     )
+
+
+def parse_seconds(text: str) -> float:
+    """`62.5`, `62,5` or `1:02.5`."""
+    number = unicodedata.normalize("NFKC", text).replace(",", ".")
+    try:
+        if clock := ":" in number and _CLOCK.fullmatch(number):
+            return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 6)
+        if math.isfinite(seconds := float(number)):
+            return seconds
+    except ValueError:
+        pass
+    raise BadRow(f"not a time in seconds: {text}")

@@ -2,10 +2,9 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from functools import cached_property
 from typing import IO, TYPE_CHECKING
@@ -13,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 import soundfile
 
 from asrtune.corpus.ark import read_ark
-from asrtune.corpus.audio import Pcm, decode
+from asrtune.corpus.audio import Pcm
 from asrtune.corpus.rows import BadRow, Recording
 from asrtune.files import signature
 
@@ -24,21 +23,19 @@ if TYPE_CHECKING:
 class Player:
     """Fastest when recordings come in sorted order."""
 
-    def blocks(self, recording: Recording) -> Iterator[Pcm]:
-        # A name from an archive in another encoding is no text, which is all that PyAV takes.
-        if recording.kind == "file" and recording.path.isprintable():
-            yield from decode(recording.path, recording.channel)
+    def blocks(self, recording: Recording, notes: list[str]) -> Generator[Pcm]:
+        from asrtune.corpus.media import decode
+
+        if recording.kind == "file":
+            yield from decode(recording.path, recording.channel, recording.lang, notes)
             return
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             self._copy(recording, file)
-            yield from decode(file.name, recording.channel)
+            yield from decode(file.name, recording.channel, recording.lang, notes)
 
     def _copy(self, recording: Recording, file: IO[bytes]) -> None:
         if recording.kind == "command":
             _run(recording.detail, recording.path, file)
-        elif recording.kind == "file":
-            with open(recording.path, "rb") as original:
-                shutil.copyfileobj(original, file)
         elif recording.kind == "ark":
             rate, samples = read_ark(recording.path, recording.offset)
             soundfile.write(file, samples, rate, format="wav")

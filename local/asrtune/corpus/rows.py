@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from asrtune.files import write_lines
 
 ALL_CHANNELS = -1
+FIRST_OR_SECOND_CHANNEL = -2  # a 1, in a corpus that does not show whether it counts from 0
 MAX_RECORDING_HOURS = 12
 
 
@@ -22,10 +23,12 @@ class Recording(NamedTuple):
     detail: str = ""  # the command, or the column that the audio is embedded in
     offset: int = 0  # the byte of an ark, or the row of a column
     channel: int = ALL_CHANNELS
+    lang: str = ""  # of the track to prefer, in a file that can have several
 
     @property
     def whole(self) -> "Recording":
-        return self if self.channel == ALL_CHANNELS else self._replace(channel=ALL_CHANNELS)
+        is_whole = self.channel == ALL_CHANNELS and not self.lang
+        return self if is_whole else self._replace(channel=ALL_CHANNELS, lang="")
 
 
 class Clip(NamedTuple):
@@ -52,6 +55,7 @@ class Row(NamedTuple):
     text_prev: str = ""
     numbers: str = ""  # its other numeric cells, as `name=value` with spaces between
     source: int = 0  # which of several corpora it is from
+    channel_number: int | None = None  # as a table has it, which may count from 0 or from 1
 
 
 class Rejection(NamedTuple):
@@ -64,25 +68,36 @@ class BadRow(Exception):
     """This row cannot be used, but the others may be."""
 
 
+class CutShort(BadRow):
+    """A recording ends before its header says. What comes before that is sound."""
+
+
+class LeftOut(BadRow):
+    """Nothing is wrong with this row, but it is not to be learnt from."""
+
+
 @dataclass
 class Corpus:
-    """Every row of the input is in one of the first two lists."""
+    """Every row of the input is in `rows`, `rejections` or `left_out`."""
 
     rows: list[Row] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # choices made in reading, for the user to check
+    left_out: list[Rejection] = field(default_factory=list)  # however many, they stop nothing
 
     @contextmanager
     def rejecting(self, file: Path, line: int) -> Iterator[None]:
         try:
             yield
         except BadRow as fault:
-            self.rejections.append(Rejection(file, line, str(fault)))
+            listing = self.left_out if isinstance(fault, LeftOut) else self.rejections
+            listing.append(Rejection(file, line, str(fault)))
 
     def extend(self, other: "Corpus", split: str = "") -> None:
         """`split` is for the rows that name none themselves."""
         self.rows += (r._replace(split=split) if split and not r.split else r for r in other.rows)
         self.rejections += other.rejections
+        self.left_out += other.left_out
         self.notes += other.notes
 
 

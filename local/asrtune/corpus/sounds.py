@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from asrtune.corpus.audio import Wave, decode, to_wave
+from asrtune.corpus.audio import Wave, to_wave
 from asrtune.corpus.kaldi import read_entries
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.rows import BadRow
@@ -46,6 +46,8 @@ def check_sounds(files: Sequence[Path]) -> None:
 
 @lru_cache(maxsize=16)
 def read_sound(file: Path) -> Wave:
+    from asrtune.corpus.media import decode
+
     try:
         blocks = list(islice(decode(file), _MAX_BLOCKS))
     except BadRow as fault:

@@ -20,7 +20,7 @@ from asrtune.corpus.ark import append_to_ark
 from asrtune.corpus.audio import FULL_SCALE, Pcm, Span, cut
 from asrtune.corpus.pauses import before_speech
 from asrtune.corpus.recordings import Player, file_state
-from asrtune.corpus.rows import BadRow, Clip, Recording
+from asrtune.corpus.rows import BadRow, Clip, CutShort, Recording
 from asrtune.dealing import deal
 from asrtune.files import (
     atomically,
@@ -45,6 +45,7 @@ _INDEX = np.dtype(
         ("near_peak", "<f4"),  # the share of samples within a tenth of the peak
     ]
 )
+_DECODER = 2  # raised when some files come to decode differently, so that all are decoded again
 _SHARD_BYTES = 256 << 20  # the most work that an interruption loses
 _MIN_CLIPS_PER_JOB = 16
 _RUNS_PER_JOB = 16  # recordings are dealt in runs, because neighbours often share a file
@@ -69,7 +70,7 @@ class Located(NamedTuple):
 def clip_keys(clips: Sequence[Clip]) -> Keys:
     @lru_cache(maxsize=4096)
     def origin(recording: Recording) -> str:
-        return ascii((*recording, file_state(recording)))
+        return ascii((_DECODER, *recording, file_state(recording)))
 
     texts = (f"{origin(c.recording)} {c.start} {c.end}{' pause' * c.is_pause}" for c in clips)
     return np.fromiter((int(digest(text.encode()), 16) for text in texts), np.uint64, len(clips))
@@ -121,16 +122,24 @@ class AudioStore:
     def fill(self, job: int) -> None:
         """Do the work that `plan` dealt to a job. Jobs count from 1."""
         tasks = self._plans / f"{job}.tasks"
-        name, failures = file_digest(tasks), dict[int, str]()
-        pieces = _pieces(tasks, failures)
+        name, failures, notes = file_digest(tasks), dict[int, str](), list[tuple[str, str]]()
+        pieces = _pieces(tasks, failures, notes)
         for number, first in enumerate(pieces, 1):
             self._write_shard(self._folder / f"{name}-{number}.ark", chain([first], pieces))
-        write_record(tasks.with_suffix(".json"), {"failures": failures})
+        write_record(tasks.with_suffix(".json"), {"failures": failures, "notes": notes})
 
     def failures(self) -> dict[int, str]:
         """Why the jobs could not store a clip, by its key. The next plan tries these again."""
-        records = (read_record(tasks.with_suffix(".json")) for tasks in self._plans.glob("*.tasks"))
-        return {int(key): why for record in records for key, why in record["failures"].items()}
+        return {int(k): why for record in self._records() for k, why in record["failures"].items()}
+
+    def notes(self) -> list[tuple[str, str]]:
+        """Return what the jobs noticed in decoding: each time, a file and a remark."""
+        return sorted(
+            {(file, said) for record in self._records() for file, said in record["notes"]}
+        )
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        return (read_record(tasks.with_suffix(".json")) for tasks in self._plans.glob("*.tasks"))
 
     def _write_shard(self, path: Path, pieces: Iterator[tuple[int, Pcm]]) -> None:
         """Takes from `pieces` until the shard is full."""
@@ -149,18 +158,25 @@ class AudioStore:
             np.save(index, np.array(entries, _INDEX))
 
 
-def _pieces(tasks: Path, failures: dict[int, str]) -> Iterator[tuple[int, Pcm]]:
+def _pieces(
+    tasks: Path, failures: dict[int, str], notes: list[tuple[str, str]]
+) -> Iterator[tuple[int, Pcm]]:
     player = Player()
     with open(tasks, encoding="utf-8") as lines:
         meter = Meter("reading audio", int(next(lines)))
-        for recording, spans in map(json.loads, lines):
-            pieces = cut(player.blocks(Recording(*recording)), (Span(*span[1:]) for span in spans))
+        for fields, spans in map(json.loads, lines):
+            recording, noticed = Recording(*fields), list[str]()
+            blocks = player.blocks(recording, noticed)
+            pieces = cut(blocks, (Span(*span[1:]) for span in spans))
             for (key, _, _, is_pause), piece in zip(spans, pieces, strict=True):
                 if isinstance(piece, BadRow):
                     failures[key] = str(piece)
+                    noticed += [str(piece)] * isinstance(piece, CutShort)
                 else:
                     yield key, before_speech(piece) if is_pause else piece
                 meter.advance()
+            blocks.close()  # the last clip may end long before the recording does
+            notes += ((recording.path, remark) for remark in noticed)
 
 
 def _level(samples: Pcm) -> tuple[float, float]:

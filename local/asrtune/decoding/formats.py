@@ -18,6 +18,7 @@ class Transcription:
     segments: Sequence[Phrase] = ()  # each of a size to be a subtitle
     words: Sequence[Phrase] = ()  # from CTC models alone
     error: str = ""  # why it could not be transcribed
+    notes: Sequence[str] = ()  # on the file: which track was used, and any damage
 
     def as_text(self) -> str:
         return f"{self.text}\n"

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrtune.corpus.audio import SAMPLE_RATE, Wave, decode, padded, to_wave
-from asrtune.corpus.rows import BadRow
+from asrtune.corpus.audio import SAMPLE_RATE, Pcm, Wave, padded, to_wave
+from asrtune.corpus.media import decode
+from asrtune.corpus.rows import BadRow, CutShort
 from asrtune.decoding.clips import decode_clips
 from asrtune.decoding.cues import cues_of_segment, cues_of_words, join
 from asrtune.decoding.formats import Transcription
@@ -39,6 +40,7 @@ class _Recording:
     lang: str
     seconds: float = 0.0  # read so far
     error: str = ""
+    notes: list[str] = field(default_factory=list)
     heard: list[tuple[Phrase, Transcript]] = field(default_factory=list)  # with times in the whole
 
 
@@ -167,7 +169,7 @@ class Listener:
 def _blocks(recording: _Recording, audio: Audio) -> Iterator[Wave]:
     blocks: Iterable[Wave]
     if not isinstance(audio, np.ndarray):
-        blocks = map(to_wave, decode(os.fspath(audio)))
+        blocks = map(to_wave, _decoded(recording))
     elif audio.ndim == 1 and audio.dtype.kind == "f" and np.isfinite(audio).all():
         starts = range(0, len(audio), _BLOCK_SAMPLES)
         blocks = (audio[n : n + _BLOCK_SAMPLES].astype(np.float32) for n in starts)
@@ -176,6 +178,14 @@ def _blocks(recording: _Recording, audio: Audio) -> Iterator[Wave]:
     for block in blocks:
         recording.seconds += len(block) / SAMPLE_RATE
         yield block
+
+
+def _decoded(recording: _Recording) -> Iterator[Pcm]:
+    """A file that is cut short is transcribed as far as it goes."""
+    try:
+        yield from decode(recording.source, lang=recording.lang, notes=recording.notes)
+    except CutShort as fault:
+        recording.notes.append(str(fault))
 
 
 def _unwritten(clip: _Clip, transcript: Transcript) -> _Clip | None:
@@ -206,7 +216,8 @@ def _result(recording: _Recording, times: bool) -> Transcription:
             parts = _placed(transcript.segments, piece) or [piece]
             segments += (cue for part in parts for cue in cues_of_segment(part))
     text = join([piece.text for piece, _ in heard])
-    return Transcription(recording.source, text, recording.lang, recording.seconds, segments, words)
+    about = recording.lang, recording.seconds
+    return Transcription(recording.source, text, *about, segments, words, notes=recording.notes)
 
 
 def _placed(phrases: Iterable[Phrase], piece: Phrase) -> list[Phrase]:

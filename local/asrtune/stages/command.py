@@ -26,6 +26,7 @@ def public_command(experiment: Experiment) -> str:
     given += [("lang", experiment.lang), ("model", experiment.source.public["name"])]
     given += [("method", experiment.method)]
     given += options.model_dump(include=_READING, exclude_defaults=True).items()
+    given += (("tier", pattern) for pattern in options.tier)
     train = experiment.train.model_dump(mode="json", exclude=MACHINE_KEYS, exclude_defaults=True)
     settings = _public(train | experiment.decode.search)
     if settings.get("lora") == {}:  # which --method says

@@ -46,6 +46,7 @@ class Options(Section):
     audio_column: str | None = None
     text_column: str | None = None
     text_ctc_column: str | None = None
+    tier: tuple[str, ...] = ()
     lang: str | None = None
     split_seed: NonNegativeInt = 0
     max_train_clips: PositiveInt | None = None

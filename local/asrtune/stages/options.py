@@ -62,6 +62,8 @@ def _parse(pairs: Sequence[str]) -> dict[str, Any]:
         if name in _DATA_KEYS:  # repeated, or as ESPnet lists them: "a.csv b.csv"
             several = not os.path.exists(value) and all(map(os.path.exists, value.split()))
             given.setdefault(name, []).extend(value.split() if several else [value])
+        elif name == "tier":
+            given.setdefault(name, []).append(value)
         elif name == "set":
             given.setdefault(name, []).append(anchored_override(value, Path.cwd()))
         else:

@@ -12,7 +12,7 @@ from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.corpus.rows import is_test, write_rejections
 from asrtune.corpus.store import AudioStore, Located
 from asrtune.errors import UserError
-from asrtune.files import read_record, remove, write_record
+from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.progress import count_kinds, spell_duration
 from asrtune.scoring.report import describe_overlap
 from asrtune.stages.experiment import Experiment, moved
@@ -20,17 +20,18 @@ from asrtune.stages.ledger import make_way
 from asrtune.stages.reading import Reading, read
 
 _RECORD = "prepared.json"
-_REJECTED = "rejected.tsv"
+_REJECTED, _AUDIO_NOTES = "rejected.tsv", "audio.txt"
 _SAMPLING_KEYS = {"split_seed", "max_train_clips", "max_eval_clips"}
 _READING_KEYS = {"data", "train_data", "valid_data", "test_data", "recipe", "lang"}
-_READING_KEYS |= {"encoding", "audio_column", "text_column", "text_ctc_column", *_SAMPLING_KEYS}
+_READING_KEYS |= {"encoding", "audio_column", "text_column", "text_ctc_column", "tier"}
+_READING_KEYS |= _SAMPLING_KEYS
 _REASONS_SHOWN = 4
 
 
 def begin(experiment: Experiment) -> int:
     reading, old = read(experiment), _record(experiment)
     corpus = reading.corpus
-    usable = len(corpus.rows) + len(reading.over_cap)
+    usable = len(corpus.rows) + len(corpus.left_out)
     stop_if_many_unusable(corpus.rejections, usable, experiment.logs / _REJECTED)
     if old.get("corpus") == reading.digest and _is_whole(experiment, old):
         write_record(experiment.data / _RECORD, old | {"options": _options(experiment)})
@@ -48,6 +49,7 @@ def work(experiment: Experiment, job: int) -> None:
 
 
 def finish(experiment: Experiment) -> None:
+    _tell_of_audio(_store(experiment).notes(), experiment.logs / _AUDIO_NOTES)
     sets, rejections = _write(experiment)
     remove(_plans(experiment))
     for name, (clips, seconds) in sets.items():
@@ -74,6 +76,17 @@ def test_sets(experiment: Experiment) -> dict[str, list[Utterance]]:
     return {name: experiment.utterances(name) for name in require(experiment)}
 
 
+def _tell_of_audio(notes: list[tuple[str, str]], listing: Path) -> None:
+    """Show one file for each kind of remark, and list all if there are more."""
+    lines = [f"{file!r}: {remark}" for file, remark in notes]
+    kinds = {remark.partition(":")[0]: line for (_, remark), line in zip(notes, lines, strict=True)}
+    for line in (shown := list(kinds.values())[:_REASONS_SHOWN]):
+        print(f"  {line}")
+    if len(lines) > len(shown):
+        write_lines(listing, lines)
+        print(f"  All {len(lines)} such remarks on the audio are in {listing}")
+
+
 def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[str, int]]:
     """data/ is touched only here, once nothing can be wrong with the corpus any more."""
     reading, store, old = read(experiment), _store(experiment), _record(experiment)
@@ -90,7 +103,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
     assembly.complete(reading.given, earlier, reading.caps)
     del earlier
 
-    sets, rejections = assembly.sets(), sorted(assembly.rejections + reading.over_cap)
+    sets, rejections = assembly.sets(), sorted(assembly.rejections + reading.corpus.left_out)
     names = [*old["sets"], _REJECTED] if old else []
     make_way(experiment.data, names, "The corpus is prepared anew.")
     arks = [stored.arks[n].name for n in sorted(set(stored.ark.tolist()) - {-1})]

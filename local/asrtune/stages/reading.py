@@ -13,7 +13,7 @@ from asrtune.corpus.readers import read_corpus
 from asrtune.corpus.readers.file import table_name
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder
-from asrtune.corpus.rows import Clip, Corpus, Rejection, is_test
+from asrtune.corpus.rows import Clip, Corpus, is_test
 from asrtune.corpus.source import Source
 from asrtune.corpus.store import Keys, clip_keys
 from asrtune.errors import UserError
@@ -26,7 +26,6 @@ class Reading(NamedTuple):
     corpus: Corpus
     given: set[str]  # the held-out sets that have an option of their own
     caps: Caps
-    over_cap: list[Rejection]
     pauses: dict[int, Clip]  # by the row before
     keys: Keys  # of `clips`
     names: list[str]  # of each corpus, if several are trained on
@@ -46,10 +45,10 @@ def read(experiment: Experiment) -> Reading:
     ours = [experiment.dump, experiment.folder.parent, experiment.data / "previous"]
     ours += [experiment.data] if (experiment.data / "prepared.json").exists() else []
     columns = o.audio_column, o.text_column, o.text_ctc_column
-    options = ReadOptions(Finder(o.cwd), o.encoding, *columns, frozenset(ours))
-    corpus = read_corpus(sources + held, experiment.lang, options)
     caps = Caps(o.max_train_clips, o.max_eval_clips, o.split_seed)
-    over_cap = caps.thin(corpus)
+    options = ReadOptions(Finder(o.cwd), o.encoding, *columns, frozenset(ours), o.tier, caps)
+    corpus = read_corpus(sources + held, experiment.lang, options)
+    corpus.left_out += caps.thin(corpus)
     # A test set in another language is an extra one.
     given = {name for s, name in held if name == "valid" or not _is_foreign(s, experiment.lang)}
     clips = [row.clip for row in corpus.rows]
@@ -57,12 +56,12 @@ def read(experiment: Experiment) -> Reading:
     keys = clip_keys([*clips, *pauses.values()])
     stems = [_plain(table_name(Path(source.location))) for source, _ in sources + held]
     names = unique(stems) if len(sources) > 1 else []
-    rest = ascii((caps, sorted(given), len(over_cap), names))
+    rest = ascii((caps, sorted(given), len(corpus.left_out), names))
     state = hashlib.sha256(keys.tobytes() + rest.encode())
     for part in (corpus.rejections, (row[3:] for row in corpus.rows)):  # a row, less its place
         for item in part:
             state.update(repr(item).encode())
-    return Reading(corpus, given, caps, over_cap, pauses, keys, names, state.hexdigest()[:16])
+    return Reading(corpus, given, caps, pauses, keys, names, state.hexdigest()[:16])
 
 
 def _is_foreign(source: Source, lang: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from asrtune.corpus.readers.fields import settle_channels
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.folder import read_folder, require_rows
 from asrtune.corpus.readers.hub import read_hub
@@ -22,7 +23,11 @@ def read_corpus(sources: Sequence[tuple[Source, str]], lang: str, options: ReadO
         part = _read(source.location, told)
         require_rows(part)
         if not part.rows:
-            raise UserError(f"{source.location} lists no clips.")
+            why = "".join(
+                f" that can be used. Line {x.line}: {x.reason}" for x in part.left_out[:1]
+            )
+            raise UserError(f"{source.location} lists no clips{why}.")
+        settle_channels(part)
         splits = _final_splits({row.split for row in part.rows}, given, alone=len(sources) == 1)
         langs = {code: code for code in {row.lang for row in part.rows}}
         langs |= {code: lang for code in langs if not code or is_same(code, lang)}

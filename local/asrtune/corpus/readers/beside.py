@@ -1,5 +1,6 @@
 """Audio with its transcript beside it: in a file of the same name, or as LibriSpeech lists them."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,8 +13,13 @@ from asrtune.corpus.rows import BadRow, Corpus, Rejection
 from asrtune.text import clean, read_lines
 
 _SUFFIXES = (".txt", ".lab")
+_TIMIT_SUFFIXES = (".phn", ".wrd")
 _LISTING = ".trans.txt"
 _NOT_TRANSCRIPTS = {"readme", "license", "licence", "copying"}
+
+
+def is_transcript(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES or is_subtitles(path)
 
 
 def read_beside(files: Sequence[Path], speaker: str, options: ReadOptions) -> Corpus:
@@ -34,7 +40,9 @@ def read_beside(files: Sequence[Path], speaker: str, options: ReadOptions) -> Co
         corpus = read_subtitled(subtitled, speaker, options)
         done = {name for file in subtitled for name in (file.stem, file.name)}
         texts = [f for f in files if f.suffix.lower() in _SUFFIXES and f.stem not in done]
-        _read_pairs([f for f in audio if f not in subtitled], texts, speaker, corpus, options)
+        timit = {f.stem for f in files if f.suffix.lower() in _TIMIT_SUFFIXES}
+        untimed = [file for file in audio if file not in subtitled]
+        _read_pairs(untimed, texts, timit, speaker, corpus, options)
         used = {path for candidates in subtitled.values() for path in candidates}
         alone = (file for file in files if is_subtitles(file) and file not in used)
         corpus.rejections += (Rejection(file, 1, "no audio beside it") for file in alone)
@@ -50,9 +58,17 @@ def _read_librispeech(listing: Path, corpus: Corpus, options: ReadOptions) -> No
 
 
 def _read_pairs(
-    audio: list[Path], texts: list[Path], speaker: str, corpus: Corpus, options: ReadOptions
+    audio: list[Path],
+    texts: list[Path],
+    timit: set[str],
+    speaker: str,
+    corpus: Corpus,
+    options: ReadOptions,
 ) -> None:
-    """The transcript of a.wav is a.txt, a.wav.txt or a.lab, in any case."""
+    """The transcript of a.wav is a.txt, a.wav.txt or a.lab, in any case.
+
+    Those whose stems are in `timit` begin with two sample numbers, which are no words.
+    """
     by_name = {clean(text.name).lower(): text for text in texts}
     exact, used = {text.name: text for text in texts}, dict[Path, Path]()
     for file in audio:
@@ -64,7 +80,9 @@ def _read_pairs(
             if found[0] in used:
                 raise BadRow(f"its transcript also belongs to another file: {used[found[0]].name}")
             used |= dict.fromkeys(found, file)
-            fields = {"text": " ".join(read_lines(found[0], options.encoding)), "speaker": speaker}
+            words = " ".join(read_lines(found[0], options.encoding))
+            words = re.sub(r"^\s*\d+\s+\d+\s", "", words) if file.stem in timit else words
+            fields = {"text": words, "speaker": speaker}
             recording = options.finder.recording(str(file.parent), file.name)
             corpus.rows.append(make_row(found[0], 1, recording, fields, options))
     alone = (t for t in texts if t not in used and t.stem.lower() not in _NOT_TRANSCRIPTS)

@@ -1,6 +1,5 @@
 """One record's fields, as typed, into a Row."""
 
-import math
 import re
 import sys
 import unicodedata
@@ -8,10 +7,20 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from asrtune.corpus.numbers import parse_seconds
 from asrtune.corpus.readers.options import ReadOptions
-from asrtune.corpus.readers.paths import stem
-from asrtune.corpus.rows import MAX_RECORDING_HOURS, BadRow, Clip, Recording, Row
-from asrtune.language import named
+from asrtune.corpus.readers.paths import may_have_tracks, stem
+from asrtune.corpus.rows import (
+    FIRST_OR_SECOND_CHANNEL,
+    MAX_RECORDING_HOURS,
+    BadRow,
+    Clip,
+    Corpus,
+    LeftOut,
+    Recording,
+    Row,
+)
+from asrtune.language import is_same, named
 from asrtune.text import clean
 
 Fields = Mapping[str, str]  # by role: see columns.py
@@ -21,8 +30,8 @@ _SPLIT_WORDS = {
     "valid": "valid", "validation": "valid", "val": "valid", "dev": "valid", "development": "valid",
     "test": "test", "testing": "test", "eval": "test", "evaluation": "test",
 }  # fmt: skip
+_CHANNEL_NAMES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 _FILLER = re.compile(r"\d+|of|set|data|manifest|list|filelist|cuts|supervisions|metadata")
-_CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):(\d{1,2}(?:\.\d*)?)")
 
 
 def make_row(
@@ -31,18 +40,25 @@ def make_row(
     split = fields.get("split", "")
     if split and not options.split and not split_named(split):
         raise BadRow(f"split is not train, valid or test: {split}")
+    lang = options.lang or _language(fields.get("lang", ""))
+    if "target_lang" in fields:
+        _refuse_translation(fields.get("lang", ""), fields["target_lang"])
+    if may_have_tracks(recording.path):
+        recording = recording._replace(lang=lang or options.default_lang)
+    channel, number = _channel(fields)
     return Row(
         file=file,
         line=line,
-        clip=_clip(recording, fields),
+        clip=_clip(recording if channel is None else recording._replace(channel=channel), fields),
         name=clean(fields.get("id", "")) or clean(stem(recording.path)) or "clip",
         text=clean(fields["text"]),
         speaker=sys.intern(clean(fields.get("speaker", ""))),
-        lang=options.lang or _language(fields.get("lang", "")),
+        lang=lang,
         split=split_named(split),
         text_ctc=clean(fields.get("text_ctc", "")),
         text_prev=clean(fields.get("text_prev", "")),
         numbers=fields.get("numbers", ""),
+        channel_number=number,
     )
 
 
@@ -66,6 +82,37 @@ def _language(cell: str) -> str:
     raise BadRow(f"unknown language: {cell}. Write an ISO 639 code, or give the corpus as xx=PATH")
 
 
+def _refuse_translation(spoken: str, written: str) -> None:
+    """In NeMo's manifests for Canary, two languages that differ make a row a translation."""
+    first, second = _language(spoken), _language(written)
+    if first and second and not is_same(first, second):
+        raise LeftOut(f"a translation: from {spoken} to {written}")
+
+
+def _channel(fields: Fields) -> tuple[int | None, int | None]:
+    """Return a channel's place from 0, or else its number as typed, for `settle_channels`.
+
+    Any other cell is no channel of the audio: it may be a broadcaster's, or NeMo's `average`.
+    """
+    if (selected := fields.get("channel_selector", "")).isdecimal():  # NeMo's, which counts from 0
+        return int(selected), None
+    cell = fields.get("channel", "").strip().lower().removesuffix(".0")
+    return _CHANNEL_NAMES.get(cell), int(cell) if cell.isdecimal() and len(cell) < 3 else None
+
+
+def settle_channels(corpus: Corpus) -> None:
+    """Numbers count from 0, unless the corpus has a 2 and no 0. With only 1s, it is in doubt."""
+    numbers = {row.channel_number for row in corpus.rows} - {None}
+    first = int(0 not in numbers and 2 in numbers)
+    for n, row in enumerate(corpus.rows if numbers else ()):
+        if row.channel_number is not None:
+            channel = FIRST_OR_SECOND_CHANNEL if numbers == {1} else row.channel_number - first
+            clip = row.clip._replace(recording=row.clip.recording._replace(channel=channel))
+            corpus.rows[n] = row._replace(clip=clip)
+    if first:
+        corpus.notes.append(f"The channels in {corpus.rows[0].file} count from 1, as none is 0.")
+
+
 def _clip(recording: Recording, fields: Fields) -> Clip:
     """An end that is empty, or -1 as in Kaldi, is the end of the recording."""
     start, end = _time(fields, "start") or 0.0, _time(fields, "end")
@@ -84,16 +131,3 @@ def _time(fields: Fields, role: str) -> float | None:
     if text := fields.get(role):
         return parse_seconds(text)
     return parse_seconds(text) / 1000 if (text := fields.get(f"{role}_ms")) else None
-
-
-def parse_seconds(text: str) -> float:
-    """`62.5`, `62,5` or `1:02.5`."""
-    number = unicodedata.normalize("NFKC", text).replace(",", ".")
-    try:
-        if clock := ":" in number and _CLOCK.fullmatch(number):
-            return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 6)
-        if math.isfinite(seconds := float(number)):
-            return seconds
-    except ValueError:
-        pass
-    raise BadRow(f"not a time in seconds: {text}")

@@ -3,11 +3,15 @@
 from itertools import chain, islice
 from pathlib import Path
 
+from asrtune.corpus.annotations.parse import is_annotations
+from asrtune.corpus.readers.annotated import read_annotated
 from asrtune.corpus.readers.delimited import read_delimited
+from asrtune.corpus.readers.label_studio import is_label_studio, read_label_studio
 from asrtune.corpus.readers.lhotse import is_lhotse, read_lhotse
 from asrtune.corpus.readers.manifest import read_manifest, read_objects
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.readers.published import is_spontaneous, spontaneous_fields
 from asrtune.corpus.readers.subtitled import is_subtitles, read_one_subtitled
 from asrtune.corpus.rows import Corpus
 
@@ -32,6 +36,8 @@ def read_file(path: Path, options: ReadOptions) -> Corpus:
     suffix = _suffix(path)
     if suffix in _ARCHIVES:
         raise NotACorpus(f"{path} is an archive. Unpack it, and name the folder.")
+    if is_annotations(path):
+        return read_annotated([path], "", options)
     if has_audio_suffix(path.name) or is_subtitles(path):
         return read_one_subtitled(path, options)
     if suffix in _COLUMNAR:
@@ -43,10 +49,14 @@ def read_file(path: Path, options: ReadOptions) -> Corpus:
 
         return read_workbook(path, options)
     if suffix not in _JSON:
-        return read_delimited(path, options)
+        adapt = spontaneous_fields if is_spontaneous(path.name) else None
+        return read_delimited(path, options._replace(adapt=adapt))
     items = read_objects(path, options.encoding)
     head = list(islice(items, 1))
-    if head and (first := head[0][1]) and is_lhotse(first):
+    first = head[0][1] if head else None
+    if first and is_label_studio(first):
+        return read_label_studio(path, chain(head, items), options)
+    if first and is_lhotse(first):
         return read_lhotse(path, first, options)
     return read_manifest(path, chain(head, items), options)
 

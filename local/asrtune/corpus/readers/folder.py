@@ -3,13 +3,22 @@
 import os
 from pathlib import Path
 
-from asrtune.corpus.readers.beside import read_beside
+from asrtune.corpus.annotations.parse import is_annotations
+from asrtune.corpus.readers.annotated import read_annotated
+from asrtune.corpus.readers.beside import is_transcript, read_beside
 from asrtune.corpus.readers.fields import split_named
 from asrtune.corpus.readers.file import is_table, read_file, table_name
 from asrtune.corpus.readers.kaldi_folder import is_kaldi_folder, read_kaldi_folder
 from asrtune.corpus.readers.lhotse import without_repeats
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.readers.published import (
+    VALIDATED,
+    is_mls,
+    is_spontaneous,
+    more_validated,
+    read_mls,
+)
 from asrtune.corpus.rows import Corpus
 from asrtune.errors import UserError
 from asrtune.progress import some_of
@@ -44,6 +53,7 @@ class _Search:
         self._top, self._options = top, options
         self._corpus = Corpus()
         self._loose: list[tuple[list[Path], str]] = []  # each folder's files, and their split
+        self._annotated = Corpus()
         self._unread: list[Path] = []
         self._faults: list[NotACorpus] = []
         self._visited: set[str] = set()
@@ -60,7 +70,11 @@ class _Search:
         folders = [folder / name for name, is_dir in entries if is_dir]
         folders = [path for path in folders if path.resolve() not in self._options.ignored]
         names = [name for name, is_dir in entries if not is_dir]
-        if self._read_tables(self._tables(folder, names), split):
+        if is_mls(folder, names):
+            self._add(read_mls(folder, self._options), split)
+            return
+        if self._read_tables(tables := self._tables(folder, names), split):
+            self._add_validated(folder, tables)
             folders = list(filter(is_kaldi_folder, folders))
         else:
             self._loose.append(([folder / name for name in names], split))
@@ -68,6 +82,7 @@ class _Search:
             self.visit(path, named)
 
     def result(self) -> Corpus:
+        self._read_annotated()
         corpus, loose = self._corpus, self._read_loose()
         if loose.rows:
             corpus.extend(loose)
@@ -87,8 +102,10 @@ class _Search:
             belongs_to_a_clip = name.removesuffix(".info") in stems or has_audio_suffix(name)
             if (is_table(path) or is_list) and not belongs_to_a_clip:
                 tables.append(path)
-        if "validated.tsv" in names and not _has_rows(folder / "train.tsv"):
-            return [folder / "validated.tsv"]  # a small Common Voice release has no splits
+        if VALIDATED in names and not _has_rows(folder / "train.tsv"):
+            return [folder / VALIDATED]  # a small Common Voice release has no splits
+        if spontaneous := [path for path in tables if is_spontaneous(path.name)]:
+            return spontaneous  # the other table lists the clips that listeners reported
         return without_repeats([path for path in tables if path.name not in _BOOKKEEPING])
 
     def _read_tables(self, tables: list[Path], split: str) -> bool:
@@ -105,6 +122,13 @@ class _Search:
                 self._unread.append(path)
         return found
 
+    def _add_validated(self, folder: Path, tables: list[Path]) -> None:
+        """Where Common Voice's train.tsv has been read, and its validated.tsv passed over."""
+        train, validated = folder / "train.tsv", folder / VALIDATED
+        if train in tables and train not in self._unread and validated in self._unread:
+            self._unread.remove(validated)
+            self._corpus.extend(more_validated(folder, self._options))
+
     def _selected(self, names: dict[Path, str], split: str) -> list[tuple[Path, str]]:
         """Inside a folder that is named for a split, names no longer count."""
         splits = {str(path): split or split_named(name) for path, name in names.items()}
@@ -116,10 +140,32 @@ class _Search:
         require_rows(part)
         self._corpus.extend(part, split)
 
+    def _read_annotated(self) -> None:
+        """A recording that a table lists, or with a plainer transcript beside it, keeps that."""
+        listed = {row.clip.recording.path for row in self._corpus.rows}
+        for files, split in self._loose:
+            plain = {f.name.partition(".")[0].lower() for f in files if is_transcript(f)}
+            paths = [
+                f
+                for f in files
+                if is_annotations(f) and f.name.partition(".")[0].lower() not in plain
+            ]
+            if paths and not (listed and self._is_beside(files, listed)):
+                part = read_annotated(paths, "", self._options)
+                part.rows = [row for row in part.rows if row.clip.recording.path not in listed]
+                self._annotated.extend(part, split)
+        if not self._corpus.rows:
+            require_rows(self._annotated)
+
+    def _is_beside(self, files: list[Path], recordings: set[str]) -> bool:
+        return any(os.path.join(os.path.realpath(f.parent), f.name) in recordings for f in files)
+
     def _read_loose(self) -> Corpus:
         """The folders of audio that no table draws on. If several, each is taken for a speaker."""
-        corpus = Corpus()
-        loose = [(f, s) for f, s in self._loose if any(has_audio_suffix(file.name) for file in f)]
+        corpus = self._annotated
+        annotated = {os.path.splitext(row.clip.recording.path)[0] for row in corpus.rows}
+        loose = [(_without(files, annotated), split) for files, split in self._loose]
+        loose = [(f, s) for f, s in loose if any(has_audio_suffix(file.name) for file in f)]
         used = {os.path.dirname(row.clip.recording.path) for row in self._corpus.rows if loose}
         loose = [(f, s) for f, s in loose if os.path.realpath(f[0].parent) not in used]
         owners = [files[0].parent.relative_to(self._top).parts for files, _ in loose]
@@ -137,8 +183,8 @@ class _Search:
             return self._faults[0]
         found = "audio but no transcripts" if has_audio else "no corpus"
         return UserError(
-            f"{self._top} holds {found}. It needs a table, a wav.scp, or a .txt or subtitles "
-            "beside each audio file; docs/data.md lists the forms."
+            f"{self._top} holds {found}. It needs a table, a wav.scp, or a .txt, subtitles or "
+            "annotations beside each audio file; docs/data.md lists the forms."
         )
 
 
@@ -147,6 +193,14 @@ def require_rows(part: Corpus) -> None:
     if part.rejections and not part.rows:
         file, line, reason = part.rejections[0]
         raise UserError(f"{file} lists no clip that can be used. Line {line}: {reason}")
+
+
+def _without(files: list[Path], recordings: set[str]) -> list[Path]:
+    """Return one folder's files, less some recordings, which are given without their suffixes."""
+    if not (files and recordings):
+        return files
+    folder = os.path.realpath(files[0].parent)
+    return [file for file in files if os.path.join(folder, file.stem) not in recordings]
 
 
 def _has_rows(table: Path) -> bool:

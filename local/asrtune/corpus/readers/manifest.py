@@ -73,8 +73,14 @@ def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Co
 
 
 def _cell(role: str, value: Any) -> str:
-    """Audio may be written as {"path": ...}. NaN is an empty text, but a time that is in doubt."""
+    """Audio may be {"path": ...}, and a text a list. NaN is an empty text, but a doubtful time."""
     value = value.get("path") if isinstance(value, dict) and role == "audio" else value
     if value is not None and role in columns.TIMES:
         return str(value).strip()
+    if (
+        isinstance(value, list)
+        and role.startswith("text")
+        and all(isinstance(v, str) for v in value)
+    ):
+        value = " ".join(value)
     return value.strip() if isinstance(value, str) else ""

@@ -1,8 +1,10 @@
 """What every reader is told."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from asrtune.corpus.caps import Caps
 from asrtune.corpus.readers.paths import Finder
 from asrtune.errors import UserError
 
@@ -14,9 +16,13 @@ class ReadOptions(NamedTuple):
     text_column: str | None = None
     text_ctc_column: str | None = None
     ignored: frozenset[Path] = frozenset()  # folders of our own, which a search does not enter
+    tiers: tuple[str, ...] = ()  # patterns for the names of those that are the transcript
+    caps: Caps = Caps()  # which spare a reader from fetching what will not be used
     lang: str = ""  # if set, it outranks the corpus's own languages
     default_lang: str = ""  # of a corpus that names none
     split: str = ""  # the set that the corpus was given as, if any
+    # What a publisher's conventions make of a table's row.
+    adapt: Callable[[Mapping[str, str]], Mapping[str, str]] | None = None
 
 
 class NotACorpus(UserError):

@@ -11,18 +11,25 @@ from pathlib import Path
 from asrtune.corpus.rows import BadRow, Recording
 
 # These only help to tell audio from other files and cells. What is decoded is known by its content.
-_AUDIO_SUFFIXES = (
-    ".3gp", ".aac", ".aif", ".aiff", ".amr", ".au", ".avi", ".caf", ".flac", ".g722", ".m4a",
-    ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp2", ".mp3", ".mp4", ".mpeg", ".mpg", ".oga",
-    ".ogg", ".opus", ".sph", ".w64", ".wav", ".webm", ".wma", ".wmv",
+_WITH_TRACKS = (
+    ".3gp", ".avi", ".m2ts", ".m4a", ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp4", ".mpeg",
+    ".mpg", ".mts", ".ts", ".webm", ".wmv",
 )  # fmt: skip
-_USUAL_FOLDERS = ("clips", "wavs", "wav", "audio")
+_AUDIO_SUFFIXES = (
+    ".aac", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".g722", ".mp2", ".mp3", ".oga",
+    ".ogg", ".opus", ".sph", ".w64", ".wav", ".wma", *_WITH_TRACKS,
+)  # fmt: skip
+_USUAL_FOLDERS = ("clips", "wavs", "wav", "audio", "audios")
 _PATHS_TRIED = 64
 _MAX_DEPTH = 64
 
 
 def has_audio_suffix(name: str) -> bool:
     return name.lower().endswith(_AUDIO_SUFFIXES)
+
+
+def may_have_tracks(name: str) -> bool:
+    return name.lower().endswith(_WITH_TRACKS)
 
 
 @lru_cache(maxsize=4096)
@@ -67,6 +74,12 @@ class Finder:
         if found := self.find(root, written):
             return found
         raise BadRow(f"audio file not found: {os.path.join(root, written)}")
+
+    def audio(self, root: str, written: str) -> Recording | None:
+        """As `find`, but where a name without a suffix fits several files, audio before video."""
+        names = self._listing(root).get(_folded(written), [])
+        media = sorted(filter(has_audio_suffix, names), key=lambda n: (may_have_tracks(n), n))
+        return self.find(root, media[0] if media else written)
 
     def _find(self, root: str, written: str) -> Recording | None:
         path: str | None = os.path.join(root, written)

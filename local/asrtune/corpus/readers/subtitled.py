@@ -7,11 +7,12 @@ from pathlib import Path
 from asrtune.corpus.readers.fields import make_row
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
-from asrtune.corpus.rows import BadRow, Corpus
+from asrtune.corpus.rows import BadRow, Corpus, LeftOut
 from asrtune.corpus.subtitles.parse import read_cues
 from asrtune.corpus.subtitles.timing import said_once
-from asrtune.corpus.subtitles.words import spoken
+from asrtune.corpus.subtitles.words import CENSORED, Removed, spoken
 from asrtune.language import is_code, is_same
+from asrtune.progress import some_of
 from asrtune.scoring.normalise import is_unspaced
 from asrtune.text import clean
 
@@ -46,14 +47,19 @@ def subtitles_of(files: Sequence[Path]) -> dict[Path, dict[Path, list[str]]]:
 def read_subtitled(
     recordings: dict[Path, dict[Path, list[str]]], speaker: str, options: ReadOptions
 ) -> Corpus:
-    corpus, unspoken = Corpus(), 0
+    corpus, unspoken, removed = Corpus(), 0, Removed()
     for media, candidates in recordings.items():
         with corpus.rejecting(next(iter(candidates)), 1):
             path = _in_language(candidates, options.lang or options.default_lang)
-            unspoken += _read_one(path, media, speaker, corpus, options)
+            unspoken += _read_one(path, media, speaker, corpus, removed, options)
+    folder = next(iter(recordings), Path()).parent
     if unspoken:
-        folder = next(iter(recordings)).parent
         corpus.notes.append(f"{unspoken} cues in {folder} hold no speech, and are passed over.")
+    kinds = {"speakers' labels": removed.labels, "descriptions of sounds": removed.sounds}
+    for kind, counts in kinds.items():
+        if counts:
+            examples = some_of([text for text, _ in counts.most_common()], 3)
+            corpus.notes.append(f"{counts.total()} {kind} in {folder} are removed: {examples}.")
     return corpus
 
 
@@ -81,15 +87,19 @@ def _languages(tags: Iterable[str]) -> list[str]:
     return [code for code in codes if code not in _NO_LANGUAGE and is_code(code)]
 
 
-def _read_one(path: Path, media: Path, speaker: str, corpus: Corpus, options: ReadOptions) -> int:
+def _read_one(
+    path: Path, media: Path, speaker: str, corpus: Corpus, removed: Removed, options: ReadOptions
+) -> int:
     """Returns the number of cues with no speech."""
     recording = options.finder.recording(str(media.parent), media.name)
     faults = len(corpus.rejections)
-    cues = spoken(read_cues(path, options.encoding, corpus))
+    cues = spoken(read_cues(path, options.encoding, corpus), removed)
     if not cues and faults == len(corpus.rejections):
         raise BadRow("no cues: it is not SRT, WebVTT or ASS")
     for line, start, end, lines in said_once([cue for cue in cues if cue.lines]):
         with corpus.rejecting(path, line):
+            if any(CENSORED in text for text in lines):
+                raise LeftOut("a word is censored")
             fields = {
                 "id": f"{media.stem}-{round(start * 1000):08d}",
                 "text": ("" if is_unspaced(lines) else " ").join(lines),

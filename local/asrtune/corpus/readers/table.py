@@ -30,6 +30,7 @@ def read_grid(
             fields = {role: cells[n] for role, n in layout.columns.items()}
             if others:
                 fields["numbers"] = numbers_among((name, cells[n]) for n, name in others)
+            adapted = options.adapt(fields) if options.adapt else fields
             recording = options.finder.recording(root, fields["audio"])
-            corpus.rows.append(make_row(path, line, recording, fields, options))
+            corpus.rows.append(make_row(path, line, recording, adapted, options))
     return corpus

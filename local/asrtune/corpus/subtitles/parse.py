@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from asrtune.corpus.readers.fields import parse_seconds
+from asrtune.corpus.numbers import parse_seconds
 from asrtune.corpus.rows import BadRow, Corpus
 from asrtune.text import read_lines
 
@@ -14,6 +14,7 @@ MAX_CUE_CHARACTERS = 10_000
 # Also a mistyped one, or else its text would join the cue before it.
 _TIMING = re.compile(r"\s*(\d{1,3}:[\w:.,]+)\s{0,9}(?:[-–—=]{1,3} ?>|[-–→])\s*([\w:.,]*)")
 _MILLISECONDS = re.compile(r"[.,]\d|:.*:")
+_ASS_FIELDS = "Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text"
 _NOT_A_CUE = re.compile(r"(NOTE|STYLE|REGION)(\s|$)")
 
 
@@ -32,7 +33,7 @@ def read_cues(path: Path, encoding: str, corpus: Corpus) -> list[Cue]:
         with corpus.rejecting(path, number):
             if sum(map(len, block)) > MAX_CUE_CHARACTERS:
                 raise BadRow(f"a cue of over {MAX_CUE_CHARACTERS:,} characters")
-            cue = Cue(number, *(_ass_cue(block[0]) if is_ass else _cue(block)))
+            cue = Cue(number, *(_ass_cue(*block) if is_ass else _cue(block)))
             if cue.end < cue.start:
                 raise BadRow(f"impossible times: from {cue.start:g} to {cue.end:g}")
             cues.append(cue)
@@ -40,17 +41,29 @@ def read_cues(path: Path, encoding: str, corpus: Corpus) -> list[Cue]:
 
 
 def _dialogue(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    return ((n, [line]) for n, line in enumerate(lines, 1) if line.lstrip().startswith("Dialogue:"))
+    """Each line of dialogue, with the `Format` line that names its fields."""
+    names, in_events = _ASS_FIELDS, False
+    for number, line in enumerate(lines, 1):
+        kind, _, rest = line.strip().partition(":")
+        if kind.startswith("["):
+            in_events = kind.lower() == "[events]"
+        elif in_events and kind.lower() == "format":
+            names = rest
+        elif kind.lower() == "dialogue":
+            yield number, [names, rest]
 
 
-def _ass_cue(line: str) -> tuple[float, float, list[str]]:
+def _ass_cue(names: str, line: str) -> tuple[float, float, list[str]]:
+    """pysubs2 takes the markup out of the text, but knows only the usual order of the fields."""
     import pysubs2
 
-    try:
-        (event,) = pysubs2.SSAFile.from_string(line, format_="ass")
-    except ValueError as error:
-        raise BadRow(f"not a cue: {error}") from None
-    return event.start / 1000, event.end / 1000, event.plaintext.split("\n") * event.is_text
+    keys = [name.strip().lower() for name in names.split(",")]
+    fields = dict(zip(keys, line.split(",", len(keys) - 1), strict=False))
+    if not fields.keys() >= {"start", "end", "text"}:
+        raise BadRow(f"not a cue: it should have the fields {names.strip()}")
+    start, end = (parse_seconds(fields[edge].strip()) for edge in ("start", "end"))
+    event = pysubs2.SSAEvent(text=fields["text"])
+    return start, end, event.plaintext.split("\n") * event.is_text
 
 
 def _blocks(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
