@@ -156,6 +156,15 @@ def test_a_mix_keeps_the_speech_of_any_channel_beside_that_of_another(tmp_path, 
     assert min(likeness(heard, voice) for voice in voices) > 0.4
 
 
+def test_stereo_in_opposite_phase_keeps_one_polarity_throughout(tmp_path):
+    """Neither side is the stronger for long."""
+    voice = np.concatenate([speech(name) for name in NAMES[:8]])
+    sway = 1 + 0.1 * np.sin(np.arange(len(voice)) / 16000)
+    soundfile.write(tmp_path / "a.wav", np.c_[voice * sway, -voice] * 0.8, 16000)
+    heard = samples_of(tmp_path / "a.wav") / 32768
+    assert len(voice) > 15 * 16000 and np.corrcoef(heard, voice)[0, 1] > 0.99
+
+
 def mp3(path, name, rate=16000, channels=1):
     soundfile.write(
         path, np.tile(soxr.resample(speech(name), 16000, rate)[:, None], channels), rate

@@ -18,6 +18,7 @@ _CHUNK_SECONDS = 3  # a longer one falls out of the processor's cache
 _ANALYSIS_RATE = 4000
 _FAINT_SHARE = 0.01  # of the strongest channel's power, below which a channel may be lost
 _SILENT_POWER = 1e-8
+_ALIKE_CORRELATION = 0.2
 _LEAST_SHARE = 0.3  # of its equal share of the mix, that a channel must keep
 
 Floats = NDArray[np.float32]
@@ -101,9 +102,20 @@ def _narrowed(frame: av.AudioFrame, channel: int) -> av.AudioFrame:
         gains = (covariance @ weights)[matters] / powers[matters]
         if (abs(gains) >= _LEAST_SHARE / count).all():
             return frame
-    signs = np.where(covariance[powers.argmax()] < 0, -1, 1) * matters
+    signs = _signs(covariance) * matters
     mix = (signs / max(matters.sum(), 1)).astype(np.float32) @ _as_floats(np.array(planes))
     return _frame(mix, "flt", frame.sample_rate)
+
+
+def _signs(covariance: Floats) -> NDArray[np.int64]:
+    """Return the signs with which the channels that carry the strongest sound add up.
+
+    The first of those keeps its own sign, so the mix does not turn over between two chunks.
+    """
+    powers = covariance.diagonal()
+    shared = covariance[powers.argmax()]
+    is_alike = abs(shared) > _ALIKE_CORRELATION * np.sqrt(powers * powers.max())
+    return np.where(is_alike & (shared * shared[is_alike.argmax()] < 0), -1, 1)
 
 
 @cache

@@ -9,7 +9,6 @@ from asrtune.corpus.readers.delimited import read_delimited
 from asrtune.corpus.readers.fields import Fields, make_row
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.rows import Corpus, LeftOut, Rejection
-from asrtune.scoring.normalise import sentence_key
 
 VALIDATED = "validated.tsv"
 _MLS_TRANSCRIPTS = "transcripts.txt"
@@ -19,6 +18,7 @@ def more_validated(folder: Path, options: ReadOptions) -> Corpus:
     """Return Common Voice's validated clips that are in no split, and are safe to train on.
 
     Its train.tsv has one reading of each sentence, which is often a small part of those validated.
+    As in its own splits, two prompts that differ in punctuation are two sentences.
     """
 
     def rows(*names: str) -> Corpus:
@@ -27,14 +27,14 @@ def more_validated(folder: Path, options: ReadOptions) -> Corpus:
             corpus.extend(read_delimited(table, options))
         return corpus
 
-    lang, held = options.lang or options.default_lang, rows("dev.tsv", "test.tsv").rows
+    held = rows("dev.tsv", "test.tsv").rows
     speakers = {row.speaker for row in held} - {""}
-    sentences = {sentence_key(row.text, lang) for row in held}
+    sentences = {row.text.casefold() for row in held}
     placed = {row.clip for row in held + rows("train.tsv").rows}
     validated = rows(VALIDATED)
     more = Corpus(left_out=validated.rejections)  # which a user may have deleted to save space
     for row in (row for row in validated.rows if row.clip not in placed):
-        if row.speaker in speakers or sentence_key(row.text, lang) in sentences:
+        if row.speaker in speakers or row.text.casefold() in sentences:
             reason = "shares a speaker or a sentence with dev.tsv or test.tsv"
             more.left_out.append(Rejection(row.file, row.line, reason))
         else:
