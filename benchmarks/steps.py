@@ -45,9 +45,12 @@ class Timing(NamedTuple):
 class Learner(nn.Module):
     """What `Updater` asks of a model."""
 
+    activation_checkpointing = False
+
     def __init__(self, kind: Synthetic, network: Any) -> None:
         super().__init__()
-        self.network, self.loss = network, kind.loss(network)
+        self.network = network
+        self.loss, self.in_fixed_shapes = kind.passes(network)
 
     def forward(self, inputs: Any) -> Any:
         return self.loss(inputs)
@@ -89,11 +92,11 @@ def asrtune(args: argparse.Namespace, kind: Synthetic, method: str, batch: int, 
         halve_frozen(network, compute_dtype(accelerator))
     config: Any = SimpleNamespace(
         max_grad_norm=1.0, shard_optimizer=False, compile=how == "compiled",
-        betas=(0.9, 0.98), epsilon=1e-6, weight_decay=0.01,
+        cuda_graphs="graphs" in how, betas=(0.9, 0.98), epsilon=1e-6, weight_decay=0.01,
     )  # fmt: skip
     model: Any = Learner(kind, network)
     updater, marks = Updater(model, accelerator, config), [now()]
-    inputs, audio_seconds = kind.inputs(network, batch, short_clips=how == "3.5 s clips")
+    inputs, audio_seconds = kind.inputs(network, batch, short_clips="clips" in how)
     passes: Any = [SimpleNamespace(inputs=inputs, targets=1000)]
     for count in (_WARM_STEPS, args.steps):
         for _ in range(count):
@@ -175,8 +178,11 @@ def attempt(run: Callable[..., Timing], *arguments: Any) -> tuple[Timing | None,
 def compare(args: argparse.Namespace, name: str, method: str, peak: float) -> None:
     kind, best = MODELS[name], 0.0
     flops = flops_per_window(kind, method)
-    ways = [(trainer, how) for how in args.attention] + [(asrtune, "full windows")]
+    ways = [(trainer, how) for how in args.attention]
+    ways += [(asrtune, "full windows")]
     ways += [(asrtune, "3.5 s clips")] * kind.has_window
+    if kind.has_window and torch.cuda.is_available():
+        ways += [(asrtune, "full windows, graphs"), (asrtune, "3.5 s clips, graphs")]
     # The Trainer compiles a whole model, which may take minutes, so that comes last.
     ways += [(asrtune, "compiled"), (trainer, "compiled")] * (args.compile and kind.has_window)
     for run, how in ways:

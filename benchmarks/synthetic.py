@@ -23,6 +23,8 @@ _TOKENS = 112  # likewise
 # this much speech in all of them.
 _SHORT_WINDOWS, _SHORT_SECONDS, _SHORT_TOKENS, _MIXED_SECONDS = 15, 5, 18, 74
 
+type Passes = tuple[Callable[[Any], Tensor], Callable[[Any], Any]]
+
 
 class Synthetic(ABC):
     has_window = True
@@ -38,14 +40,14 @@ class Synthetic(ABC):
         """A full window, for the Trainer."""
 
     @abstractmethod
-    def loss(self, network: Any) -> Callable[[Any], Tensor]:
-        """asrtune's."""
+    def passes(self, network: Any) -> Passes:
+        """asrtune's loss, and its call that gives the inputs fixed shapes."""
 
     @abstractmethod
     def _inputs(self, network: Any, windows: int, short_clips: bool) -> tuple[Any, float]: ...
 
     def inputs(self, network: Any, windows: int, short_clips: bool) -> tuple[Any, float]:
-        """For `loss`, as a loader leaves them on the host; and the seconds of speech in them."""
+        """For `passes`, as a loader leaves them on the host; and the seconds of speech in them."""
         inputs, seconds = self._inputs(network, windows, short_clips)
         if torch.cuda.is_available():
             inputs = tree_map_only(Tensor, Tensor.pin_memory, inputs)
@@ -82,9 +84,12 @@ class Whisper(Synthetic):
         mask = torch.zeros(1, 1, tokens, tokens, device=network.device)
         return network(features, decoder_input_ids=labels, decoder_attention_mask=mask).logits
 
-    def loss(self, network: Any) -> Callable[[Any], Tensor]:
+    def passes(self, network: Any) -> Passes:
         log_mel = LogMel(transformers.WhisperFeatureExtractor(self._bins)).to(network.device)
-        return lambda inputs: whisper.loss(network, log_mel, inputs[0], inputs[1], False)
+        return (
+            lambda inputs: whisper.loss(network, log_mel, inputs[0], inputs[1], False),
+            lambda inputs: whisper.embed_in_fixed_shapes(network, log_mel, *inputs),
+        )
 
     def _inputs(self, network: Any, windows: int, short_clips: bool) -> tuple[Any, float]:
         groups, speech = [(windows, 30, _TOKENS)], windows * PACKED_SECONDS
@@ -142,9 +147,9 @@ class Granite(Synthetic):
     def stock_logits(self, network: Any, tokens: int = _TOKENS) -> Any:
         return network(torch.empty(1, *self._SHAPE, device=network.device)).logits
 
-    def loss(self, network: Any) -> Callable[[Any], Tensor]:
+    def passes(self, network: Any) -> Passes:
         ctc.trim_attention_blocks(network)
-        return partial(ctc.loss, network, blank=0, per_token=False)
+        return partial(ctc.loss, network, blank=0, per_token=False), lambda _: None
 
     def _inputs(self, network: Any, windows: int, short_clips: bool) -> tuple[Any, float]:
         samples, lengths = [PACKED_SECONDS * 16_000] * windows, [self._SHAPE[0]] * windows

@@ -129,6 +129,7 @@ class TrainConfig(Section):
     micro_batch_seconds: PositiveFloat | None = None
     activation_checkpointing: bool | None = None
     shard_optimizer: bool = False
+    cuda_graphs: bool = False
     compile: bool = False
     workers: NonNegativeInt | None = None
     checkpoint_minutes: NonNegativeFloat = 15
@@ -149,6 +150,7 @@ MACHINE_KEYS = {
     "micro_batch_seconds",
     "activation_checkpointing",
     "shard_optimizer",
+    "cuda_graphs",
     "compile",
     "workers",
     "checkpoint_minutes",

@@ -19,25 +19,26 @@ def deep(miniature):
     return miniature(TINY, layers=12)
 
 
-def second_step(model, batch, **options):
-    """The first also makes the optimiser's state."""
+def third_step(model, batch, **options):
+    """The first step makes the optimiser's state, and the second may record a graph."""
     _, updater = ready_to_train(model, **options)
-    updater.step([batch], 1e-3)
+    for _ in range(2):
+        updater.step([batch], 1e-3)
     with counting() as tally:
         updater.step([batch], 1e-3)
     return tally
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_a_lora_step_of_six_groups_takes_a_third_fewer_operators_than_4432(deep, precision):
+@pytest.mark.parametrize(
+    ("precision", "graphs", "most"),
+    [("bf16", False, 4432 * 2 / 3), ("fp16", False, 4432 * 2 / 3), ("bf16", True, 300)],
+)
+def test_a_lora_step_of_six_groups_takes_few_operators(deep, precision, graphs, most):
     model = load(deep)
-    full_or_short, abridged = (
-        windows(2, 2, 3, 3, 4, 4, 5, 5),
-        windows(6, 6, 7, 7, silence_phase=0.5),
-    )
-    tally = second_step(model, model.collate(full_or_short + abridged), precision=precision)
-    assert tally.ops["convolution"] == 2 * 6
-    assert tally.ops.total() <= 4432 * 2 / 3
+    batch = model.collate(windows(2, 2, 3, 3, 4, 4, 5, 5) + windows(6, 6, 7, 7, silence_phase=0.5))
+    tally = third_step(model, batch, precision=precision, cuda_graphs=graphs)
+    assert (tally.ops["convolution"], tally.ops["graph"]) == (2 * 6, graphs)
+    assert tally.ops.total() <= most
     assert not tally.waits
 
 
@@ -79,7 +80,7 @@ def test_a_wav2vec2_step_grows_with_its_groups_and_waits_only_for_the_loss(small
     for count in (2, 12):
         model = load(small_ctc(kind))
         lengths = [longest - n / 97 for longest in (2, 4) for n in range(count)]
-        tallies.append(second_step(model, model.collate(windows(*lengths)), method="full"))
+        tallies.append(third_step(model, model.collate(windows(*lengths)), method="full"))
     assert tallies[0].ops == tallies[1].ops
     kinds = {place.split()[0] for place in tallies[1].waits}
     assert kinds == {"_ctc_loss", "_ctc_loss_backward"} and tallies[1].waits.total() == 4

@@ -82,6 +82,61 @@ def test_a_step_has_the_loss_and_the_gradient_that_the_cpu_finds(small, kind, me
     assert outcomes[1] == pytest.approx(outcomes[0], rel=0.05)
 
 
+def gradients_of_steps(folder, method, steps, **settings):
+    """The loss and the whole gradient of each step, with weights that stay as they are."""
+    reset_accelerate()
+    torch.manual_seed(0)
+    model = load(folder)
+    accelerator, updater = ready_to_train(model, method, **settings)
+    if accelerator.scaler:
+        accelerator.scaler._init_scale = 256.0
+    trained, seen = [p for p in model.parameters() if p.requires_grad], []
+    for parameter in trained:  # so that attention is sharp, and every adapter has a gradient
+        parameter.data += 0.1 * torch.randn(parameter.shape).to(parameter.device)
+    updater._adamw.register_step_pre_hook(
+        lambda *_: seen.append(torch.cat([p.grad.flatten() for p in trained]).cpu())
+    )
+    losses = [float(updater.step(list(map(model.collate, step)), 0.0)[0]) for step in steps]
+    return updater, losses, seen
+
+
+@pytest.mark.parametrize(("method", "precision"), [("lora", "bf16"), ("full", "fp16")])
+def test_replayed_passes_have_the_losses_and_gradients_of_launched_ones(mini, method, precision):
+    def mixed(*lengths):
+        return windows(*lengths) + windows(3, silence_phase=0.5)
+
+    alike, larger = [mixed(2, 4), mixed(3, 3), mixed(1, 5)], windows(9, 8)
+    steps = [alike[:1], alike[1:2], alike, [larger], [larger, alike[0]], alike[1:]]
+    updater, losses, found = gradients_of_steps(
+        mini, method, steps, precision=precision, cuda_graphs=True
+    )
+    _, wanted_losses, wanted = gradients_of_steps(mini, method, steps, precision=precision)
+    assert len(updater._graphs._graphs) == 2
+    assert losses == pytest.approx(wanted_losses, rel=2e-3)
+    for gradient, right in zip(found, wanted, strict=True):
+        assert (gradient - right).norm() < 0.02 * right.norm()
+
+
+@pytest.mark.parametrize("fault", ["little is left", "recording does not fit"])
+def test_passes_are_launched_where_graphs_would_take_too_much_memory(mini, monkeypatch, fault):
+    steps, forward = [[windows(2, 3)]] * 4, WhisperRecogniser.forward
+    _, _, wanted = gradients_of_steps(mini, "lora", steps)
+
+    def greedy(self, inputs):
+        loss = forward(self, inputs)
+        if torch.cuda.is_current_stream_capturing():
+            torch.empty(2**40, device=loss.device)
+        return loss
+
+    if fault == "little is left":
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 0))
+    else:
+        monkeypatch.setattr(WhisperRecogniser, "forward", greedy)
+    updater, _, found = gradients_of_steps(mini, "lora", steps, cuda_graphs=True)
+    assert not updater._graphs
+    assert (found[-1] - wanted[-1]).norm() < 0.02 * wanted[-1].norm()
+
+
 @pytest.mark.parametrize(
     ("kind", "method", "precision"),
     [
@@ -139,6 +194,7 @@ def test_beams_timestamps_and_long_recordings_are_decoded(small, kind, search):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_an_interrupted_run_resumes(prepared, precision):
     settings = ["max_steps=4", "checkpoint_minutes=0", "lr=1e-3", f"precision={precision}"]
+    settings += ["validate_every_steps=4"]
     unbroken, broken = (prepared("whisper", *settings, tag=tag) for tag in ("unbroken", "broken"))
     run_stages(unbroken, *STAGES[:3])
     with dying_while_saving(3):

@@ -1,7 +1,7 @@
 """What training and decoding need of a model, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,14 @@ class Recogniser(nn.Module, ABC):
     def forward(self, inputs: Any) -> Tensor:
         """The sum of the losses, never their mean, so that a step can be cut in any way."""
 
+    def in_fixed_shapes(self, inputs: Any) -> Any:
+        """Return equivalent inputs for `forward` in one of a few shapes, or None if there are none.
+
+        `forward` must then launch the same kernels for any values in those shapes, and never wait
+        for the device. It may count on FlashAttention.
+        """
+        return None
+
     @abstractmethod
     def transcribe(
         self,
@@ -80,6 +88,9 @@ class Recogniser(nn.Module, ABC):
     def fresh_parameters(self) -> list[nn.Parameter]:
         """Those with most to learn, such as a new head. They are trained whole, at `head_lr`."""
         return []
+
+    def allow(self, characters: Collection[str]) -> None:
+        """Lift any ban of the base model's decoding on the characters that training teaches."""
 
     def settle_trainable(self) -> None:
         """Once adapters are in place, change what else the family needs for a tuned model."""

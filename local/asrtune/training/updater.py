@@ -13,6 +13,7 @@ from asrtune.decoding.device import compute_dtype
 from asrtune.models.fusing import fused
 from asrtune.models.lora import adapter_casting
 from asrtune.training import team
+from asrtune.training.graphs import PassGraphs, can_replay
 
 if TYPE_CHECKING:
     from asrtune.config import TrainConfig
@@ -62,6 +63,10 @@ class Updater:
         self._model, self._optimizer = accelerator.prepare(
             model, optimizer, device_placement=[True, False]
         )
+        # DDP's hooks and the recomputing of activations need Python within the backward pass.
+        is_plain = team.size() == 1 and not model.activation_checkpointing
+        replays = is_plain and can_replay(accelerator.device, compute_dtype(accelerator))
+        self._graphs = PassGraphs(self._pass) if replays and config.cuda_graphs else None
 
     def step(self, micro_batches: list["Batch"], lr: float) -> Tensor:
         """Return the loss per target and the gradient's norm. A non-finite step changes nothing.
@@ -79,19 +84,36 @@ class Updater:
         for batch in micro_batches:
             inputs = send_to_device(batch.inputs, device, non_blocking=True)
             is_last = batch is micro_batches[-1]
-            syncing = nullcontext() if is_last else accelerator.no_sync(self._model)
-            with self._fusing(), self._casting(), syncing:
-                share = self._model(inputs) * bool(batch.targets) / targets
-                accelerator.backward(share * team.size())  # DDP takes the mean
-            loss += share.detach()
+            with nullcontext() if is_last else accelerator.no_sync(self._model):
+                weight = bool(batch.targets) / targets
+                share = self._replayed(inputs, weight)
+                loss += self._pass(inputs, weight) if share is None else share
         norm = accelerator.clip_grad_norm_(self._parameters, self._max_grad_norm)
         if not accelerator.scaler:  # which in fp16 tells fused AdamW to skip in this same way
             self._adamw.found_inf = norm.isfinite().logical_not().float()  # type: ignore[union-attr]
         for group in self._optimizer.param_groups:
             group["lr"] = lr * group.get("scale", 1)
         self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._optimizer.zero_grad(set_to_none=not self._graphs)
         return torch.stack([team.total(loss), norm])
+
+    def _pass(self, inputs: Any, weight: Tensor) -> Tensor:
+        """Add the gradients of the weighted loss to those that there are, and return that loss."""
+        with self._fusing(), self._casting():
+            share: Tensor = self._model(inputs) * weight
+            self._accelerator.backward(share * team.size())  # DDP takes the mean
+        return share.detach()
+
+    def _replayed(self, inputs: Any, weight: Tensor) -> Tensor | None:
+        """Run `_pass` as a CUDA graph. If that cannot be done, return None and try no more."""
+        if not self._graphs:
+            return None
+        with self._accelerator.autocast():
+            fixed = self._model.in_fixed_shapes(inputs)
+        if fixed is None or (share := self._graphs(fixed, weight)) is None:
+            self._graphs = None
+            return None
+        return share
 
     def state_dict(self) -> dict[str, Any]:
         """Whole on the first rank, in one form for any number of ranks, sharded or not."""

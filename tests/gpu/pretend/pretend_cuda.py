@@ -8,19 +8,22 @@ It cannot show speed, memory or the faults of a real kernel.
 `install` changes torch for good. sitecustomize.py, beside this file, calls it.
 """
 
+import math
 import os
 import sys
 import types
 from collections import Counter
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 aten, CUDA, CPU = torch.ops.aten, torch.device("cuda", 0), torch.device("cpu")
-NAME = "pretend GPU"
+NAME, MEMORY = "pretend GPU", 80 << 30
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+# A GPU sums these in fp32 too, and most CPUs are many times slower at them in half precision.
+PRODUCTS, HALF = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm}, (torch.bfloat16, torch.float16)
 CTC = {aten._ctc_loss, aten._ctc_loss_backward}  # their kernels copy the lengths with a wait
 FREE = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided,
         aten._unsafe_view, aten.lift_fresh, aten.detach_, aten._local_scalar_dense}  # fmt: skip
@@ -60,8 +63,71 @@ def _count(what, key):
 
 
 def _wait(kind):
+    if Graph.recording:
+        raise RuntimeError(f"operation not permitted when stream is capturing: {kind}")
     if _tallies:
         _count("waits", f"{kind} {_place()}")
+
+
+def tree_leaves(value):
+    """This and `tree_map` are torch's, for plain containers alone, and several times faster."""
+    if not isinstance(value, list | tuple | dict):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    return [leaf for item in items for leaf in tree_leaves(item)]
+
+
+def tree_map(function, value):
+    if isinstance(value, dict):
+        return {key: tree_map(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([tree_map(function, item) for item in value])
+    return function(value)
+
+
+@cache
+def _is_composite(func):
+    return torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd")
+
+
+class Graph:
+    """A CUDA graph, which runs the recorded operators again on the same memory."""
+
+    recording = None
+
+    def __init__(self):
+        self._calls, self._overwritten = [], []
+
+    @contextmanager
+    def record(self, pool=None, capture_error_mode=None):
+        """Recording changes no tensor on a GPU, so what it changes here is put back."""
+        Graph.recording = self
+        try:
+            yield
+        finally:
+            Graph.recording = None
+            while self._overwritten:
+                torch.Tensor.copy_(*self._overwritten.pop())
+
+    def call(self, func, args, kwargs):
+        if func.is_view or torch.Tag.inplace_view in func.tags:
+            return _on_host(func, args, kwargs)
+        written = args[0] if func._schema.is_mutable else []
+        self._overwritten += [(x.data, x.clone()) for x in tree_leaves(written)]
+        result = _on_host(func, args, kwargs)
+        self._calls.append((func, args, kwargs, result))
+        return result
+
+    def replay(self):
+        _count("ops", "graph")
+        for func, args, kwargs, result in self._calls:
+            anew = _on_host(func, args, kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(anew), strict=True):
+                if isinstance(old, torch.Tensor) and new is not old:
+                    old.copy_(new)
+
+    def pool(self):
+        return None
 
 
 class OnGpu(torch.Tensor):
@@ -145,13 +211,49 @@ def _observe(func, args, kwargs, on_gpu):
 
 
 def _on_host(func, args, kwargs):
-    """A CPU lacks the softmax that takes half precision and gives fp32."""
+    """A CPU lacks FlashAttention, and the softmax that takes half precision and gives fp32."""
     op = func.overloadpacket
+    if func.namespace == "torch_attn":
+        return (_varlen if op.__name__ == "_varlen_attn" else _varlen_backward)(*args)
+    if op in PRODUCTS and func._overloadname == "default" and args[0].dtype in HALF:
+        assert len({x.dtype for x in args if isinstance(x, torch.Tensor)}) == 1, "mixed precisions"
+        widened = (x.float() if isinstance(x, torch.Tensor) else x for x in args)
+        return func(*widened, **kwargs).to(args[0].dtype)
     if op in (aten._softmax, aten._log_softmax) and args[2]:
         return func(args[0].float(), args[1], False)
     if op in (aten._softmax_backward_data, aten._log_softmax_backward_data):
         return func(*args[:3], args[0].dtype).to(args[3])
     return func(*args, **kwargs)
+
+
+def _sequences(starts, longest, *tensors):
+    """Split (frames, heads, ...) into the sequences' (1, heads, length, ...)."""
+    lengths = starts.diff().tolist()
+    assert starts.dtype == torch.int32 and 0 < min(lengths) <= max(lengths) <= longest
+    return zip(*(x[None].transpose(1, 2).split(lengths, 2) for x in tensors), strict=True)
+
+
+def _joined(results):
+    return tuple(
+        torch.cat(parts, 2)[0].transpose(0, 1).contiguous() for parts in zip(*results, strict=True)
+    )
+
+
+def _varlen(q, k, v, starts_q, starts_k, max_q, max_k, causal, scale, *_):
+    assert q.dtype == k.dtype == v.dtype != torch.float32 and q.shape[2] % 8 == 0
+    pairs = zip(_sequences(starts_q, max_q, q), _sequences(starts_k, max_k, k, v), strict=True)
+    attend = aten._scaled_dot_product_flash_attention_for_cpu
+    return *_joined(attend(*a, *b, 0.0, causal, scale=scale) for a, b in pairs), torch.zeros(2)
+
+
+def _varlen_backward(outer, q, k, v, out, sums, starts_q, starts_k, max_q, max_k, causal, *rest):
+    own, source = (
+        _sequences(starts_q, max_q, outer, q, out, sums),
+        _sequences(starts_k, max_k, k, v),
+    )
+    backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+    pairs = zip(own, source, strict=True)
+    return _joined(backward(*a[:2], *b, *a[2:], 0.0, causal, scale=rest[1]) for a, b in pairs)
 
 
 def _run(func, args, kwargs):
@@ -161,17 +263,20 @@ def _run(func, args, kwargs):
     on_gpu = target.type == "cuda" if target else bool(inputs)
     if not (inputs or on_gpu):
         return func(*args, **kwargs)
-    if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"):
+    if _is_composite(func):
         if op is aten.scaled_dot_product_attention:
             return _attention(*args, **kwargs)
         with _Mode():  # under inference_mode, operators arrive whole
             return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
     if op in (aten._use_cudnn_ctc_loss, aten._use_miopen_ctc_loss):
         return False
+    if op is aten.empty and math.prod(args[0]) > MEMORY:
+        raise torch.OutOfMemoryError
     on_gpu = args[0].is_cuda if op is aten.copy_ else on_gpu
     _observe(func, args, kwargs, on_gpu)
     a, k = tree_map(lambda x: x.host if isinstance(x, OnGpu) else x, (args, kwargs))
-    result = _on_host(func, a, k | ({"device": CPU} if target else {}))
+    call = Graph.recording.call if Graph.recording else _on_host
+    result = call(func, a, k | ({"device": CPU} if target else {}))
     if torch.Tag.inplace_view in func.tags:  # the wrapper's own shape follows
         with torch.utils._mode_utils.no_dispatch():
             torch._C._set_meta_in_tls_dispatch_include(True)
@@ -228,7 +333,7 @@ def install():
     torch.__future__.set_swap_module_params_on_conversion(True)  # keeps tied weights tied
     torch.backends.cudnn.enabled = False
     major, minor = map(int, os.environ.get("PRETEND_CAPABILITY", "9.0").split("."))
-    card = types.SimpleNamespace(major=major, minor=minor, name=NAME, total_memory=80 << 30)
+    card = types.SimpleNamespace(major=major, minor=minor, name=NAME, total_memory=MEMORY)
     answers = {
         "is_available": True,
         "device_count": 1,
@@ -237,7 +342,6 @@ def install():
         "get_device_properties": card,
         "get_device_capability": (major, minor),
         "mem_get_info": (card.total_memory,) * 2,
-        "is_current_stream_capturing": False,
         "get_rng_state": torch.zeros(1),
     }
     quiet = ["_lazy_init", "set_device", "synchronize", "set_rng_state", "reset_peak_memory_stats"]
@@ -257,6 +361,8 @@ def install():
             setattr(module, name, lambda *_, answer=answer, **__: answer)
     for module in (optimizer, _foreach_utils):
         module._foreach_supported_types.append(OnGpu)
+    torch.cuda.is_current_stream_capturing = lambda: bool(Graph.recording)
+    torch.cuda.CUDAGraph, torch.cuda.graph = Graph, Graph.record
     torch.Tensor.pin_memory = lambda tensor: tensor.clone()
     library = torch.library.Library("aten", "IMPL")
     library.impl("scaled_dot_product_attention", _attention, "AutogradCUDA")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import ctc_loss, pad
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.ctc.fbank import Fbank
@@ -75,7 +75,8 @@ def loss(
     total = []
     for table, (group, targets, lengths) in zip(scores, parts, strict=True):
         # No zero_infinity: stage 2 leaves out what cannot be aligned, so none may be hidden.
-        losses = ctc_loss(table.transpose(0, 1), targets, group.frames, lengths, blank, "none")  # type: ignore[arg-type]
+        # The public function would first copy the targets to the host, to see if MIOpen takes them.
+        losses, _ = torch._ctc_loss(table.transpose(0, 1), targets, group.frames, lengths, blank)
         total.append(losses / upload(lengths, losses.device).clamp(min=1) if per_token else losses)
     return torch.cat(total).sum()
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout
 from torch.utils.checkpoint import checkpoint
 
-from asrtune.models.attention import attend
+from asrtune.models.attention import Offsets, attend, attend_end_to_end
 from asrtune.models.fusing import fusible
 from asrtune.models.precision import halved
 
@@ -31,6 +31,7 @@ class Span(NamedTuple):
 class Ragged(NamedTuple):
     values: Tensor
     spans: Sequence[Span]
+    offsets: Offsets | None = None  # in place of the spans, once the batch has fixed shapes
 
     @classmethod
     def of(cls, groups: Sequence[Tensor], biases: Iterable[Tensor | None]) -> "Ragged":
@@ -44,7 +45,7 @@ class Ragged(NamedTuple):
         return [part.unflatten(0, span[:2]) for part, span in zip(parts, self.spans, strict=True)]
 
     def map(self, function: Apply) -> "Ragged":
-        return Ragged(function(self.values), self.spans)
+        return self._replace(values=function(self.values))
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Attention:
         projections = self.norm, self.query, self.key, self.value
         flat = _project(*projections, x.values, source.values if source else None)
         source = source or x
+        if x.offsets and source.offsets:
+            q, k, v = (part.unflatten(1, (self.heads, -1)) for part in flat)
+            return self.output(
+                attend_end_to_end(q, k, v, x.offsets, source.offsets, causal).flatten(1)
+            )
         parts = map(Ragged, flat, (x.spans, source.spans, source.spans))
         queries, keys, values = (map(self.by_head, part.groups()) for part in parts)
         mixed = [
@@ -96,7 +102,7 @@ class Block:
 
     def __call__(self, x: Ragged, audio: Ragged | None = None) -> Ragged:
         def add(branch: Tensor) -> Ragged:
-            return Ragged(x.values + dropout(branch, self.dropout), x.spans)
+            return x._replace(values=x.values + dropout(branch, self.dropout))
 
         x = add(self.attention(x, causal=self.audio_attention is not None))
         if self.audio_attention:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from asrtune.models.attention import Offsets
 from asrtune.models.precision import halved
 from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
 from asrtune.models.seq2seq.silence import Layout
 
+NO_TARGET = -1  # counts for nothing in the loss
 _LOSS_ROWS = {"cpu": 8, "cuda": 2048}  # a CPU's stay in its cache
 
 
@@ -41,10 +43,12 @@ class Text(NamedTuple):
     spans: list[Span]
     scored: Tensor
     targets: Tensor
+    offsets: Offsets | None = None  # as in `Ragged`
 
     def logits(self, decoder: TextDecoder, audio: Ragged, recompute: bool) -> Tensor:
         """For the targets alone."""
-        x, audio = Ragged(decoder.embed(self.tokens, self.positions), self.spans), audio.map(halved)
+        x = Ragged(decoder.embed(self.tokens, self.positions), self.spans, self.offsets)
+        audio = audio.map(halved)
         for block in decoder.blocks:
             x = run(block, recompute, x, audio)
         logits: Tensor = decoder.output(decoder.norm(x.values[self.scored]))
@@ -61,19 +65,20 @@ class _CrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, logits: Tensor, targets: Tensor) -> Tensor:
-        context.save_for_backward(logits, targets[:, None])
-        parts = _in_parts(logits, targets[:, None])
-        return -torch.cat([_scores(some).gather(1, wanted) for some, wanted in parts]).sum()
+        counts, targets = targets[:, None] != NO_TARGET, targets[:, None].clamp(min=0)
+        context.save_for_backward(logits, targets, counts)
+        scores = [_scores(some).gather(1, wanted) for some, wanted in _in_parts(logits, targets)]
+        return -(torch.cat(scores) * counts).sum()
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
-        logits, targets = context.saved_tensors
+        logits, targets, counts = context.saved_tensors
         gradient = torch.empty_like(logits)
-        for some, wanted, out in _in_parts(logits, targets, gradient):
+        for some, wanted, weights, out in _in_parts(logits, targets, outer * counts, gradient):
             # Below this, a share would be a denormal number, on which a CPU is very slow.
             shares = _scores(some).clamp_(min=-60).exp_()
             shares.scatter_add_(1, wanted, shares.new_full(wanted.shape, -1))
-            out.copy_(shares.mul_(outer))
+            out.copy_(shares.mul_(weights))
         return gradient, None
 
 

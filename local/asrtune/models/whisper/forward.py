@@ -9,6 +9,7 @@ from torch.nn.functional import dropout, gelu
 
 from asrtune.models.fusing import fusible
 from asrtune.models.precision import halved
+from asrtune.models.seq2seq.fixed_shapes import in_fixed_shapes
 from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, run
 from asrtune.models.seq2seq.tensors import Sound, Text, summed_cross_entropy
 from asrtune.models.whisper.features import LogMel
@@ -17,15 +18,16 @@ LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
 
 def loss(
-    network: Any, log_mel: LogMel, sounds: Sequence[Sound], text: Text, recompute: bool
+    network: Any, log_mel: LogMel, audio: Sequence[Sound] | Ragged, text: Text, recompute: bool
 ) -> Tensor:
-    encoded = encode(network, log_mel, sounds, recompute)
-    logits = text.logits(text_decoder(network), encoded, recompute)
+    """`audio` is as the batch has it, or as `embed_in_fixed_shapes` has made it."""
+    frames = audio if isinstance(audio, Ragged) else embed(network, log_mel, audio)
+    logits = text.logits(text_decoder(network), encode(network, frames, recompute), recompute)
     return summed_cross_entropy(logits, text.targets)
 
 
-def encode(network: Any, log_mel: LogMel, sounds: Sequence[Sound], recompute: bool) -> Ragged:
-    """The stock encoder, less its demand for exactly 3,000 frames."""
+def embed(network: Any, log_mel: LogMel, sounds: Sequence[Sound]) -> Ragged:
+    """Return the input of the encoder's layers. Stock code would demand exactly 3,000 frames."""
     encoder, groups = network.model.encoder, []
     for sound in sounds:
         features = sound.masked(log_mel(sound.audio).mT).mT
@@ -33,7 +35,22 @@ def encode(network: Any, log_mel: LogMel, sounds: Sequence[Sound], recompute: bo
         positions = sound.layout.positions if sound.layout else slice(frames.shape[1])
         groups.append(frames + encoder.embed_positions.weight[positions])
     x = Ragged.of(groups, (sound.bias for sound in sounds))
-    x = x.map(partial(dropout, p=encoder.dropout, training=encoder.training))
+    return x.map(partial(dropout, p=encoder.dropout, training=encoder.training))
+
+
+def embed_in_fixed_shapes(
+    network: Any, log_mel: LogMel, sounds: Sequence[Sound], text: Text
+) -> tuple[Ragged, Text] | None:
+    """Return None if the attention for fixed shapes cannot serve this network."""
+    config = network.config
+    if config.attention_dropout or config.d_model // config.encoder_attention_heads % 8:
+        return None
+    limits = config.max_source_positions, config.max_target_positions
+    return in_fixed_shapes(embed(network, log_mel, sounds), text, *limits)
+
+
+def encode(network: Any, x: Ragged, recompute: bool) -> Ragged:
+    encoder = network.model.encoder
     for layer in encoder.layers:
         x = run(_block(layer), recompute, x)
     return x.map(encoder.layer_norm)

@@ -1,6 +1,6 @@
 """Whisper on windows of any length up to 30 s."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,14 @@ from asrtune.models.transcript import Phrase, Transcript
 from asrtune.models.whisper import checkpoint
 from asrtune.models.whisper.family import Settings
 from asrtune.models.whisper.features import LogMel
-from asrtune.models.whisper.forward import LORA_TARGETS, encode, loss, text_decoder
+from asrtune.models.whisper.forward import (
+    LORA_TARGETS,
+    embed,
+    embed_in_fixed_shapes,
+    encode,
+    loss,
+    text_decoder,
+)
 from asrtune.models.whisper.labels import FRAME_SECONDS, WhisperLabeller, frames_in
 from asrtune.models.whisper.timing import WhisperTimed
 
@@ -54,11 +61,14 @@ class WhisperRecogniser(Recogniser):
         self.collate = partial(collate, self.labeller, self.framing)
         self.eval()
 
-    def forward(self, inputs: tuple[list[Sound], Text]) -> Tensor:
+    def forward(self, inputs: tuple[list[Sound] | Ragged, Text]) -> Tensor:
         return loss(self.network, self.log_mel, *inputs, self.recomputes)
 
+    def in_fixed_shapes(self, inputs: tuple[list[Sound], Text]) -> tuple[Ragged, Text] | None:
+        return embed_in_fixed_shapes(self.network, self.log_mel, *inputs)
+
     def encode(self, sounds: Sequence[Sound]) -> Ragged:
-        return encode(self.network, self.log_mel, sounds, self.recomputes)
+        return encode(self.network, embed(self.network, self.log_mel, sounds), self.recomputes)
 
     def transcribe(
         self,
@@ -101,6 +111,8 @@ class WhisperRecogniser(Recogniser):
         code = self.labeller.languages.code(lang)
         with torch.random.fork_rng([features.device] if features.is_cuda else []):
             torch.manual_seed(0)
+            random_state = torch.cuda.get_rng_state if features.is_cuda else torch.get_rng_state
+            unused = random_state()
             found = self.network.generate(
                 features,
                 attention_mask=torch.ones_like(features[:, 0], dtype=torch.long),
@@ -111,13 +123,14 @@ class WhisperRecogniser(Recogniser):
                 compression_ratio_threshold=_LOOP_COMPRESSION_RATIO,
                 **({"language": code, "task": "transcribe"} if code else {}),
             )
+            looped = not random_state().equal(unused)  # it samples only to get out of a loop
         text = self.labeller.text
         segments = (
             Phrase(text(part["tokens"].tolist()), float(part["start"]), float(part["end"]))
             for part in found["segments"][0]
         )
         said = tuple(segment for segment in segments if segment.text)
-        return Transcript(text(found["sequences"][0].tolist()), segments=said)
+        return Transcript(text(found["sequences"][0].tolist()), looped, segments=said)
 
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
         searching = decoding_bytes_per_second(
@@ -127,6 +140,18 @@ class WhisperRecogniser(Recogniser):
 
     def lora_targets(self) -> list[str]:
         return LORA_TARGETS
+
+    def allow(self, characters: Collection[str]) -> None:
+        """Stock decoding suppresses quotes, colons, brackets and the like, alone and in runs."""
+        generation, labeller = self.network.generation_config, self.labeller
+        spellings = (labeller.encode(text) for c in characters for text in (c, f"a{c}"))
+        taught = {token for tokens in spellings for token in tokens}
+        generation.suppress_tokens = [
+            token
+            for token in generation.suppress_tokens or ()
+            if token >= labeller.specials.end
+            or not (token in taught or set(labeller.text([token])) <= set(characters))
+        ]
 
     def settle_trainable(self) -> None:
         """Stock decoding forbids the end as the first token, which would force words on silence."""
