@@ -16,7 +16,8 @@ from asrtune.errors import UserError
 
 MAX_LINE_CHARACTERS = 1_000_000
 _LINE_AND_END = MAX_LINE_CHARACTERS + 1
-_CONTROL = re.compile("[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
+# With the codes that colour a text in a terminal.
+_CONTROL = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 
 # A byte that cannot be decoded becomes NUL, which no text holds, so that its line can be named.
 codecs.register_error("nul", lambda error: ("\0", error.end))

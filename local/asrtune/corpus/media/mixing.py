@@ -103,7 +103,7 @@ def _narrowed(frame: av.AudioFrame, channel: int) -> av.AudioFrame:
         if (abs(gains) >= _LEAST_SHARE / count).all():
             return frame
     signs = _signs(covariance) * matters
-    mix = (signs / max(matters.sum(), 1)).astype(np.float32) @ _as_floats(np.array(planes))
+    mix = (signs / max(int(matters.sum()), 1)).astype(np.float32) @ _as_floats(np.array(planes))
     return _frame(mix, "flt", frame.sample_rate)
 
 

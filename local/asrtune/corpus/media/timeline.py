@@ -1,6 +1,7 @@
 """A track's frames at the times at which a player plays them, and whether any are missing."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ _JITTER_SECONDS, _START_JITTER_SECONDS = 0.1, 0.03
 _MAX_OVERLAP_SECONDS = 1  # a clock that goes back further has been restarted
 _MAX_BROADCAST_GAP_SECONDS = 10  # as in FFmpeg
 _MP3_HEADER_BYTES = 1500  # the frame before the first, in which an encoder states the length
+_MP3_SIZE = re.compile(rb"(?:(?:Xing|Info).{8}|VBRI.{6})(.{4})", re.DOTALL)
 _UNKNOWN_SIZE = 0x7F00_0000  # from here up, it is what a program writes to a pipe
 
 
@@ -110,8 +112,12 @@ class Timeline:
         missing = self._stated_seconds() - float(
             (last.pts + (last.duration or 0)) * track.time_base
         )
-        if self._format == "mp3" and missing > 0 and not _states_its_length(path, self._first.pos):
-            return 0  # the length was a guess from the bit rate
+        if self._format == "mp3" and missing > 0:
+            first = self._first.pos
+            if _stated_mp3_bytes(path, first) <= os.path.getsize(path) - max(
+                first - _MP3_HEADER_BYTES, 0
+            ):
+                return 0  # the length was a guess from the bit rate, as it is for joined files
         return missing
 
     def _stated_seconds(self) -> float:
@@ -130,8 +136,9 @@ def _missing_share(path: str | Path) -> float:
     return (stated + len(head) - size) / size if stated < _UNKNOWN_SIZE else 0
 
 
-def _states_its_length(path: str | Path, first_packet: int) -> bool:
+def _stated_mp3_bytes(path: str | Path, first_packet: int) -> int:
+    """Return the size in the encoder's header, or 0 if there is none."""
     with open(path, "rb") as file:
         file.seek(start := max(first_packet - _MP3_HEADER_BYTES, 0))
-        header = file.read(first_packet - start)
-    return any(mark in header for mark in (b"Xing", b"Info", b"VBRI"))
+        found = _MP3_SIZE.search(file.read(first_packet - start))
+    return int.from_bytes(found[1]) if found else 0

@@ -48,7 +48,7 @@ def _read_task(task: Json, path: Path, number: int, corpus: Corpus, options: Rea
         text = " ".join(value["text"]) if isinstance(value["text"], list) else value["text"]
         speaker = next((x for x in value.get("labels", ()) if x.lower() not in _NOT_SPEAKERS), "")
         if "start" in value:
-            span = (parse_seconds(value[edge]) for edge in ("start", "end"))
+            span = (parse_seconds(str(value[edge])) for edge in ("start", "end"))
             turns.append(Turn(recording, speaker, Interval(number, next(span), next(span), text)))
         elif len(values) == 1:
             fields = {"text": without_marks(text), "speaker": speaker}
