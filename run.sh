@@ -31,7 +31,7 @@ method=          # lora or full; default lora, but full for a new CTC vocabulary
 train_config=    # YAML laid over the method's preset in conf/
 decode_config=   # YAML laid over conf/decode.yaml
 set=             # key=value laid over both, as in epochs=3 or beam_size=5; repeats
-normaliser=      # for scoring: basic (default) or whisper_english
+normaliser=      # for scoring: basic (default), asrtune-1 or whisper_english
 export=          # any of hub,lora,ctranslate2,ggml, or all or none; default all that fit but ggml
 export_clips=    # validation clips that check each export; default 32
 
@@ -54,7 +54,7 @@ ASRTUNE_ROOT=$root
 ((stop_stage > 0)) || exit 0
 . "$root/local/stages.sh"
 
-open_experiment
+open_experiment configure
 ((!fetches)) || add_stage 1 fetch "python3 -P -m asrtune.jobs" # here, where the network is
 add_stage 1 prepare "$train_cmd"
 ((!scorers)) || add_stage 2 quality "$decode_cmd --gpu $((ngpu > 0))"

@@ -7,26 +7,30 @@ second attempts, which leaves only the export itself to make a difference. It ne
 import argparse
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import soundfile
 from faster_whisper import WhisperModel
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import read_datadir
-from asrtune.export import ctranslate2, ggml
+from asrtune.export import ggml
 from asrtune.jobs.resources import thread_count
+from asrtune.models.source import read_json
 from asrtune.models.whisper import stock
 from asrtune.scoring.counts import score
 
 Runtime = Callable[[Path, list[Wave], str], Iterable[str]]
 
 
-def faster_whisper_greedy(folder: Path, clips: list[Wave], lang: str) -> Iterator[str]:
+def faster_whisper(folder: Path, clips: list[Wave], lang: str, **options: Any) -> Iterator[str]:
     model = WhisperModel(str(folder), "cpu", compute_type="float32")
+    banned = read_json(folder / "config.json")["suppress_ids"]
     for clip in clips:
-        found = model.transcribe(clip, lang, beam_size=1, temperature=0, without_timestamps=True)
+        found = model.transcribe(clip, lang, suppress_tokens=banned, **options)
         yield "".join(segment.text for segment in found[0])
 
 
@@ -44,8 +48,10 @@ def whisper_cpp_greedy(folder: Path, clips: list[Wave], lang: str) -> list[str]:
 
 RUNTIMES: dict[tuple[str, str], Runtime] = {
     ("hub", "transformers, greedy"): lambda f, clips, lang: stock.transcribe(str(f), clips, lang),
-    ("ctranslate2", "faster-whisper, greedy"): faster_whisper_greedy,
-    ("ctranslate2", "faster-whisper"): lambda f, c, lang: ctranslate2.transcribe(str(f), c, lang),
+    ("ctranslate2", "faster-whisper, greedy"): partial(
+        faster_whisper, beam_size=1, temperature=0, without_timestamps=True
+    ),
+    ("ctranslate2", "faster-whisper"): faster_whisper,
     ("ggml", "whisper.cpp, greedy"): whisper_cpp_greedy,
     ("ggml", "whisper.cpp"): ggml.transcribe,
 }

@@ -30,7 +30,7 @@ ON_HOST = (
 # What stages 1 to 5, the tests of tests/gpu, and ESPnet's task for OWSM import besides.
 NEEDED = (
     "anyascii", "av", "kaldiio", "langcodes", "language-data", "pydantic", "pysubs2", "rapidfuzz",
-    "soundfile", "soxr", "webencodings",
+    "soundfile", "soxr", "unicode-rbnf", "webencodings",
     "espnet", "espnet-tts-frontend", "humanfriendly", "hydra-core", "jamo", "librosa",
     "torch-complex", "typeguard",
 )  # fmt: skip

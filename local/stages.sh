@@ -9,7 +9,9 @@ step() {
   python3 -P -m asrtune.stages "$@"
 }
 
-# Resolve the options, install what the model needs, move to the working folder, and lock the experiment.
+# open_experiment ACTION
+# Resolve the options with that action of asrtune.stages, install what the model needs, move to the
+# working folder, and lock the experiment.
 # Sets $ngpu and $nodes_option, $fetches to whether a recipe makes the corpus, and $scorers to the
 # number of scoring models.
 open_experiment() {
@@ -18,7 +20,7 @@ open_experiment() {
   ((stage != 3)) || stage=2
 
   local answer extra extras title why_cpu
-  answer=$(step configure "$root" ${given[@]+"${given[@]}"})
+  answer=$(step "$1" "$root" ${given[@]+"${given[@]}"})
   {
     read -r extras && read -r ngpu num_nodes fetches scorers && read -r tag && read -r settings
     IFS= read -r workdir && IFS= read -r title && read -r why_cpu

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import os
 import re
@@ -6,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
@@ -21,7 +22,10 @@ from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import to_wave
 from asrtune.corpus.kaldi import read_values
 from asrtune.corpus.media import decode
+from asrtune.recipe import as_pairs
+from asrtune.scoring.counts import score
 from asrtune.scoring.normalise import normalise
+from asrtune.stages import candidates
 from asrtune.stages.options import configure
 from asrtune.training.examples import Examples
 from asrtune.training.plan import Planner
@@ -67,11 +71,7 @@ def write_corpus(path, names, splits=None):
 
 
 def experiment(workdir, *overrides, **options):
-    pairs = [
-        f"{name}={value}"
-        for name, given in {"workdir": workdir, "ngpu": 0, **options}.items()
-        for value in (given if isinstance(given, list) else [given])
-    ]
+    pairs = as_pairs({"workdir": workdir, "ngpu": 0, **options})
     return configure(ROOT, pairs + [f"set={override}" for override in overrides])
 
 
@@ -85,8 +85,16 @@ def run_stages(chosen, *names):
                 stage.work(chosen, job)
             stage.finish(chosen)
             worked.append(name)
-        chosen.remember(as_last_prepared=name in STAGES[:2])
+        if not chosen.candidates:
+            chosen.remember(as_last_prepared=name in STAGES[:2])
     return worked
+
+
+def evaluated(workdir, *models, **options):
+    """What `asrtune evaluate` does, in this process."""
+    options = {"workdir": workdir, "lang": "it", "ngpu": 0, "model": list(models), **options}
+    run_stages(chosen := candidates.configure(as_pairs(options)), "prepare", "evaluate")
+    return read_json(chosen.folder / "results.json")
 
 
 @contextmanager
@@ -187,6 +195,24 @@ def exported_as_trained(chosen, name):
     folder = chosen.folder / "export/checks" / name
     trained, exported = (read_values(folder / f"{side}.txt") for side in ("trained", "exported"))
     return any(trained.values()) and trained == {k: normalise(t, "it") for k, t in exported.items()}
+
+
+def card_prints(export, clip, scratch):
+    """What the code on an export's card prints for a clip, in a copy of its folder."""
+    code = re.search(r"```python\n(.*)```", (export / "README.md").read_text(), re.S)[1]
+    with chdir(shutil.copytree(export, scratch)), redirect_stdout(io.StringIO()) as printed:
+        soundfile.write("speech.wav", clip.load(), 16000)
+        exec(code, {})
+    return printed.getvalue().splitlines()[-1]
+
+
+def card_writes_as_trained(chosen, name, scratch):
+    (scratch / "base").parent.mkdir(parents=True)
+    (scratch / "base").symlink_to(chosen.source.folder)
+    clip = chosen.utterances("valid")[0]
+    printed = card_prints(chosen.folder / "export" / name, clip, scratch / name)
+    trained = read_values(chosen.folder / "valid.txt")[clip.id]
+    return score({"": trained}, {"": printed}, "it").total.character_errors == 0
 
 
 def sclite(folder):

@@ -14,7 +14,7 @@ def test_score(tmp_path):
     (tmp_path / "hyp").write_text("a one too\nc oh\nd stray\n", encoding="utf-16")
     result = asrtune(tmp_path, "score", "ref", "hyp", "--lang", "eng", "--json")
     expected = {"words": 3, "substitutions": 1, "deletions": 1, "insertions": 1, "wer": 100}
-    assert json.loads(result.stdout).items() >= (expected | {"normaliser": "asrtune-1"}).items()
+    assert json.loads(result.stdout).items() >= (expected | {"normaliser": "asrtune-2"}).items()
     assert "counted as deleted: b" in result.stderr and "without a reference: d" in result.stderr
     assert asrtune(tmp_path, "score", "ref", "hyp", "--lang", "en").stdout.startswith("WER 100.00")
 
@@ -46,7 +46,7 @@ def test_compare_on_files(tmp_path):
     ("command", "message"),
     [
         ("score ref gone --lang en", "gone"),
-        ("score empty ref --lang en", "empty has no lines"),
+        ("score empty ref --lang en", "empty has no transcripts"),
         ("score twice ref --lang en", "line 2: the id a is already on line 1"),
         ("score ref ref --lang english", "not an ISO 639"),
         ("score ref ref --lang sv --normaliser whisper_english", "is for English, not sv"),

@@ -14,6 +14,7 @@ from helpers import (
     STAGES,
     audio_path,
     call,
+    card_writes_as_trained,
     experiment,
     exported_as_trained,
     read_json,
@@ -57,6 +58,10 @@ def test_the_saved_model_gives_the_scored_text_in_a_new_process(tmp_path, corpus
         chosen = experiment(tmp_path, "max_steps=2", f"model_conf.{setting}", **options)
         run_stages(chosen, *STAGES, "export")
         assert exported_as_trained(chosen, "hub" if method == "full" else "lora"), tag
+        if tag in ("letters", "granite_pieces"):
+            assert card_writes_as_trained(
+                chosen, "hub" if method == "full" else "lora", tmp_path / tag
+            )
         arguments += [chosen.folder / "model", chosen.data / "test/wav.scp"]
         scored[str(arguments[-2])] = read_values(chosen.folder / "decode/tuned/test/text")
         assert all(scored[str(arguments[-2])].values())

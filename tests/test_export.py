@@ -13,12 +13,13 @@ from safetensors.torch import load_file, save_file
 
 from asrtune import api
 from asrtune.corpus.audio import padded
-from asrtune.corpus.kaldi import read_values
 from asrtune.errors import UserError
 from asrtune.export import FORMATS, chosen_formats
 from asrtune.export.format import Tuned
 from asrtune.export.hub import Hub
 from asrtune.export.verdict import Verdict
+from asrtune.models.about import About
+from asrtune.models.lineage import ancestry, licence
 from asrtune.models.source import ModelSource
 from asrtune.models.whisper.family import Whisper
 from asrtune.scoring.bootstrap import shows_no_loss
@@ -26,6 +27,8 @@ from asrtune.scoring.counts import score
 from helpers import (
     SENTENCES,
     TINY,
+    card_prints,
+    evaluated,
     experiment,
     exported_as_trained,
     need,
@@ -93,23 +96,49 @@ def test_the_hub_folder_and_the_adapter_write_what_was_trained(exported):
     assert (exported.folder / "export/lora/adapter_model.safetensors").stat().st_size < 5e6
 
 
-def test_the_card_tells_how_the_model_was_made_and_its_code_runs(exported, capsys):
+@pytest.mark.parametrize("name", ["hub", "lora", "ctranslate2"])
+def test_the_card_tells_how_the_model_was_made_and_its_code_runs(exported, name, tmp_path):
+    folder = exported.folder / "export" / name
+    card = (folder / "README.md").read_text()
+    metadata = yaml.safe_load(card.split("---\n")[1])
+    assert metadata.items() >= {"base_model": TINY, "license": "apache-2.0"}.items()
+    assert metadata["language"] == ["it"] and metadata["model-index"][0]["results"][0]["metrics"]
+    for said in (exported.source.revision, "|train|4|", "--data DATA", "--set max_steps=2"):
+        assert said in card
+    small = [file for file in folder.iterdir() if file.stat().st_size < 1e5]
+    assert not any(re.search(rb"private\d|c\.csv", file.read_bytes()) for file in small)
+    assert (
+        len({file.stat().st_mode for file in [*folder.iterdir(), exported.workdir / "c.csv"]}) == 1
+    )
+
     clip = exported.utterances("valid")[0]
-    for name in ("hub", "lora", "ctranslate2"):
-        folder = exported.folder / "export" / name
-        card = (folder / "README.md").read_text()
-        assert yaml.safe_load(card.split("---\n")[1])["base_model"] == TINY
-        for said in (exported.source.revision, "|train|4|", "--data c.csv", "--set max_steps=2"):
-            assert said in card
-        assert not any(
-            "private" in file.read_text()
-            for file in folder.glob("*.[jm][sd]*")
-            if file.stat().st_size < 1e5
-        )
-    names = {"folder": str(folder), "audio": clip.load()}
-    exec(re.search(r"```python\n(.*)```", card, re.S)[1], names)
-    checked = read_values(exported.folder / "export/checks/ctranslate2/exported.txt")
-    assert capsys.readouterr().out.strip() == checked[clip.id]
+    printed = card_prints(folder, clip, tmp_path / "download")  # with the runtime's own beam
+    assert score({"": clip.text}, {"": printed}, "it").total.rate("cer") < 25
+    code = re.search(r"```python\n(.*)```", card, re.S)[1]
+    assert len(code.splitlines()) <= (12 if name == "lora" else 7)
+
+
+def test_a_childs_card_has_its_whole_ancestry_and_the_first_licence(exported, tmp_path):
+    parent = shutil.copytree(exported.folder / "model", tmp_path / "private" / "model")
+    source = ModelSource.resolve(str(parent))
+    assert [model["name"] for model in ancestry(source)] == ["an unpublished model", TINY]
+    assert licence(source) == {"license": "apache-2.0"}
+
+
+def test_the_model_and_its_exports_may_write_the_marks_that_it_was_taught(tiny, tmp_path):
+    model = Whisper().load_recogniser(tiny, {})
+    taught, untaught = (set(model.labeller.encode(text)) for text in ('disse: "sì" (no)', "a ♪ #"))
+    assert taught & set(model.network.generation_config.suppress_tokens)
+    model.allow(set('disse: "sì" (no)'))
+    (tmp_path / "model").mkdir()
+    model.save(tmp_path / "model", "it")
+    Whisper.fast_path.convert(tmp_path / "model", tmp_path / "converted")
+    for file, key in (
+        ("model/generation_config", "suppress_tokens"),
+        ("converted/config", "suppress_ids"),
+    ):
+        banned = set(read_json(tmp_path / f"{file}.json")[key])
+        assert not banned & taught and banned & untaught
 
 
 def test_transcribe_uses_the_export_and_the_models_language(exported, capsys):
@@ -132,6 +161,24 @@ def test_ggml_is_marked_until_whisper_cpp_has_decoded_it(exported, monkeypatch, 
     assert (chosen.folder / "export/hub").exists()
 
 
+def test_evaluate_runs_every_export_and_knows_what_it_was_trained_on(exported, tmp_path):
+    need("whisper-cli", "whisper.cpp")
+    FORMATS["ggml"].write(
+        Tuned(exported.folder / "model", exported.source, None, None), tmp_path / "g"
+    )
+    exports = [exported.folder / "export" / name for name in ("hub", "lora", "ctranslate2")]
+    table = write_corpus(tmp_path / "c.csv", [SENTENCES[8], SENTENCES[15]])
+    rows = evaluated(tmp_path, *exports, tmp_path / "g", data=table)["models"]
+    assert rows[0]["cer"] == rows[1]["cer"] == rows[2]["cer"] < 25 and rows[3]["cer"] < 25
+    assert [(row["seen_clips"], row["trainable"]) for row in rows] == [
+        (1, True),
+        (1, True),
+        (1, False),
+        (0, False),
+    ]
+    assert not list(exported.folder.glob("export/*/trained_on"))
+
+
 def test_a_spoilt_export_fails_the_stage_and_does_not_count(exported, tmp_path, monkeypatch):
     def spoilt(self, tuned, out):
         shutil.copytree(tuned.folder, out)
@@ -151,6 +198,7 @@ def test_a_spoilt_export_fails_the_stage_and_does_not_count(exported, tmp_path, 
 def test_a_model_with_128_bins_exports_with_its_features_and_tokens(miniature, tmp_path):
     need("whisper-cli", "whisper.cpp")
     folder = miniature("openai/whisper-large-v3-turbo", width=64, inner=256)
+    About(lang="yue").write(folder)
     tuned = Tuned(folder, ModelSource.resolve(str(folder)), None, None)
     for name in ("ctranslate2", "ggml"):
         FORMATS[name].write(tuned, tmp_path / name)

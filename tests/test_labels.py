@@ -38,6 +38,13 @@ def test_bpe_dropout_keeps_the_text_and_follows_the_seed(whisper, text, dropout,
     assert tokens[4] != 220 or whisper.labels(plain).tokens[4] == 220
 
 
+def test_a_lone_language_that_the_model_knows_is_not_taught_as_the_answer_to_all(whisper):
+    assert 1 in whisper.labels(window("ciao")).targets
+    assert 1 not in whisper.labels(window("ciao", is_only_language=True)).targets
+    new = window("ciao", is_only_language=True)._replace(lang="fur")
+    assert 1 in whisper.labels(new).targets
+
+
 def test_bpe_dropout_lengthens_texts_about_as_the_tokenizers_own_does(whisper, tiny):
     stock, rng = Tokenizer.from_file(str(tiny / "tokenizer.json")), Random(0)
     stock.model.dropout = 0.2

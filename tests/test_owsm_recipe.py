@@ -20,6 +20,7 @@ from helpers import (
     STAGES,
     audio_path,
     call,
+    card_writes_as_trained,
     experiment,
     exported_as_trained,
     read_json,
@@ -83,6 +84,7 @@ def test_owsm_ctc_goes_through_every_stage(tmp_path, few, small_owsm):
     chosen = experiment(tmp_path, "max_steps=2", data=few, lang="it", model=small_owsm("ctc"))
     run_stages(chosen, *STAGES, "export")
     assert exported_as_trained(chosen, "lora")
+    assert all(card_writes_as_trained(chosen, name, tmp_path / name) for name in ("hub", "lora"))
     timed = api.load(chosen.folder, device="cpu")(chosen.utterances("test")[0].load())
     assert " ".join(word.text for word in timed.words) == timed.text != ""
     stock = owsm_models.stock(chosen.folder / "model", lang_sym="<ita>")

@@ -52,7 +52,12 @@ def offline(cwd, *command):
 
 def test_the_wheel_has_the_recipe_and_no_results(wheel):
     names = zipfile.ZipFile(wheel).namelist()
-    for name in ("share/run.sh", "share/conf/slurm.conf", "jobs/task.sh", "report/template.html"):
+    for name in (
+        "share/local/evaluate.sh",
+        "share/conf/slurm.conf",
+        "jobs/task.sh",
+        "report/tuned.html",
+    ):
         assert f"asrtune/{name}" in names
     assert not [name for name in names if {"exp", "dump", "data"} & set(name.split("/"))]
 

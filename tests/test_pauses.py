@@ -17,7 +17,7 @@ from asrtune.corpus.pauses import pauses_after
 from asrtune.corpus.rows import Clip, Recording
 from asrtune.corpus.voice import first_speech
 from asrtune.models.whisper.family import Whisper
-from asrtune.training.examples import Example
+from asrtune.training.examples import Example, Examples
 from asrtune.training.render import Renderer
 from asrtune.training.schedule import NO_AUGMENTATION
 from helpers import (
@@ -91,7 +91,7 @@ def test_a_recorded_window_is_the_recording_itself(recorded, labeller):
     chosen, audio, cues = recorded
     examples = [Example(u, 20, context) for u, context in contexts(chosen)]
     config = TrainConfig(windows={"non_speech_share": 0.2})
-    render, kinds = Renderer(examples, NO_AUGMENTATION, config.windows), set()
+    render, kinds = Renderer(Examples.of(examples), NO_AUGMENTATION, config.windows), set()
     epochs = (epoch(planner(examples, labeller, config, 2), n) for n in range(8))
     for plan in (plan for steps in epochs for step in steps for plan in step if plan.recorded):
         window = render(plan, np.random.default_rng(0))

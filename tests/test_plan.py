@@ -11,7 +11,7 @@ from asrtune.dealing import deal
 from asrtune.decoding.batching import batches
 from asrtune.models.whisper.family import Whisper
 from asrtune.training import plan as planning
-from asrtune.training.examples import Example
+from asrtune.training.examples import Example, Examples
 from asrtune.training.layout import Placement, WindowPlan
 from asrtune.training.render import Renderer, draw_masks
 from asrtune.training.schedule import Schedule
@@ -101,7 +101,7 @@ def test_rendered_audio_lies_where_its_times_say(tmp_path, corpus):
     a, b = chosen.utterances("train")[:2]
     clips = [Placement(0, 1.0, a.seconds), Placement(1, 0.9, b.seconds / 0.9, 10.0)]
     plan = WindowPlan(30, clips, timestamps=True, cut_off=Placement(0, 1.0, a.seconds, 29.5))
-    window = Renderer([Example(a, 1), Example(b, 1)], AugmentConfig(), WindowConfig())(
+    window = Renderer(Examples.of([Example(a, 1), Example(b, 1)]), AugmentConfig(), WindowConfig())(
         plan, np.random.default_rng(0)
     )
     np.testing.assert_array_equal(window.audio[: len(a.load())], a.load())

@@ -1,6 +1,7 @@
 """run.sh as a user calls it."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -93,7 +94,7 @@ def test_transcribe_gives_the_short_window_text_and_timed_subtitles(finished, cl
     scored = read_values(finished[1] / "decode/tuned_short/test/text")
     assert [result.text for result in found] == list(scored.values())
 
-    names = [name for name in SENTENCES if name in scored and "beep" not in name]  # speech alone
+    names = [name for name in SENTENCES if name in scored]
     cues = write_recording(tmp_path / "talk", [part for name in names for part in (1.5, name)])[1]
     options = ["--format", "srt", "--window", "short"]
     printed = asrtune(clone, "transcribe", tmp_path / "talk.flac", *options).stdout
@@ -129,7 +130,8 @@ def test_two_experiments_are_compared_on_the_clips_that_they_share(finished, clo
     )
     shutil.copy(other / "decode/base/test/text", other / "decode/tuned/test/text")
     for table in [other / "decode/tuned/test/text", *other.glob("score/reference/test/*")]:
-        write_values(table, {f"x{key}": value for key, value in read_values(table).items()})
+        prefix = "x" * (table.name == "utt2spk")  # where a clip stands for its unknown speaker
+        write_values(table, {f"x{key}": prefix + v for key, v in read_values(table).items()})
     scores = read_json(finished[1] / "results.json")["sets"]["test"]
     compared = json.loads(asrtune(clone, "compare", other, TAG, "--json").stdout)["sets"]["test"]
     assert compared["gain"] == scores["gain"]
@@ -154,8 +156,8 @@ def test_a_rerun_does_nothing_and_needs_no_network(finished, clone):
 def test_stage_ranges_work_on_the_demo_and_leave_the_current_folder_clean(clone, tmp_path):
     for options in (["--stop_stage", 1], ["--stage", 2, "--stop_stage", 2]):
         assert run_sh(tmp_path, *options, root=clone, VIRTUAL_ENV=sys.prefix).returncode == 0
-    assert len(read_values(clone / "egs/demo/data/test/text")) == 105
-    assert read_json(clone / "egs/demo/exp" / TAG / "stats/stats.json")["clips"] == 409
+    assert len(read_values(clone / "egs/demo/data/test/text")) == 104
+    assert read_json(clone / "egs/demo/exp" / TAG / "stats/stats.json")["clips"] == 407
     assert not list(tmp_path.iterdir())
 
 
@@ -181,7 +183,8 @@ def test_a_killed_run_frees_its_lock_and_the_same_command_resumes(tmp_path, corp
 def test_more_ranks_than_gpus_are_refused(tmp_path, corpus, mini):
     options = ["--data", corpus, "--lang", "it", "--model", mini, "--ngpu", 64]
     result = run_sh(tmp_path, *options)
-    assert "--ngpu is 64, but torch finds" in result.stderr and "Traceback" not in result.stderr
+    assert re.search(r"torch .*finds (no|\d+) GPU", result.stderr) and result.returncode == 1
+    assert "Traceback" not in result.stderr
 
 
 def test_help_needs_no_set_up_and_names_every_option_of_an_experiment(clone):

@@ -22,6 +22,7 @@ SAID = {  # with what the base model and the tuned one are made to write
     "arabic": ("ar", "ذهب الولد إلى المدرسة.", "the boy ذهب", "ذهب البنت إلى المدرسة"),
     "malayalam": ("ml", "കേരളം ഒരു സംസ്ഥാനമാണ്", "കേരളം ഒരു സംസ്ഥാനമാണ്", "കേരളത്തിൽ സംസ്ഥാനമാണ്"),
     "japanese": ("ja", "今日は晴れです。", "今日は雨です", "今日は雨です"),
+    "misfiled": ("it", "una frase del tutto diversa", "premere uno", "premere uno"),
     "endless": ("it", "parola " * 400, "x" * 5000, "parola " * 300),
 }
 
@@ -33,7 +34,9 @@ def report(tmp_path_factory, mini):
         rows = [("id", "audio", "text", "lang", "speaker", "split")]
         rows += [(f"t{n}", next(clips), "uno due", "it", "", "train") for n in range(10)]
         rows += [("v", next(clips), "tre", "it", "", "valid"), ("g", "gone.wav", "x", "it", "", "")]
-        rows += [(k, next(clips), v[1], v[0], f"<i>{v[0]}", "test") for k, v in SAID.items()]
+        rows += [
+            (k, next(clips), v[1], v[0], f"<i>{v[0]}" + "f" * 120, "test") for k, v in SAID.items()
+        ]
         csv.writer(file).writerows(rows)
     settings = ["max_steps=4", "validate_every_steps=2"]
     chosen = experiment(folder, *settings, data=folder / "c.csv", lang="it", model=mini)
@@ -86,10 +89,22 @@ def test_differences_are_marked_in_each_scripts_own_direction(page):
     assert " " not in page.locator("dd[lang=ja]").last.inner_text()
 
 
+def test_a_doubtful_reference_is_listed_with_its_audio(page):
+    doubts = page.locator("details", has_text="Doubtful references")
+    assert doubts.locator("audio").count() == 1 and "del tutto diversa" in doubts.inner_text()
+
+
+def test_long_speaker_ids_leave_room_for_their_figures(page):
+    page.set_viewport_size({"width": 1200, "height": 800})
+    table = page.locator("div:has(> h3:text('By speaker')) table")
+    assert max(map(len, table.locator("td.name").all_inner_texts())) <= 40
+    assert table.evaluate("t => t.offsetWidth <= t.parentElement.clientWidth")
+
+
 def test_every_example_plays_and_nothing_overflows(page):
     play = "async a => { await a.play(); a.pause(); return a.duration }"
-    assert [audio.evaluate(play) > 0.5 for audio in page.locator("audio").all()] == [True] * 5
-    for width in (1200, 480):
+    assert [audio.evaluate(play) > 0.5 for audio in page.locator("audio").all()] == [True] * 6
+    for width in (1200, 360):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
@@ -104,8 +119,10 @@ def test_it_stays_small_on_a_large_test_set(report, clips):
     references = References(said, dict.fromkeys(ids, "it"), {key: key[:4] for key in ids})
     results = {"tag": "t", "checks": {}}
     results["sets"] = {"test": evaluate(references, {"base": base, "tuned": tuned}, BASIC)}
-    chosen = examples.choose(score(said, base, "it"), score(said, tuned, "it"), utterances, 8)
-    assert len(render(results, [], [], [], {"test": chosen})) < 500_000
+    pair = {"base": score(said, base, "it"), "tuned": score(said, tuned, "it")}
+    chosen = {"test": examples.changes(pair, ids[:5000], utterances, 8)}
+    page = render("tuned.html", results=results, facts=[], charts=[], omissions=[], examples=chosen)
+    assert len(page) < 500_000
 
 
 def test_a_chart_covers_its_values_in_few_points():

@@ -51,7 +51,7 @@ def test_vowel_signs_count():
 def test_unspaced_scripts_are_judged_by_characters_without_spaces():
     assert rates("你好", "你 好", "zh").items() >= {"metric": "cer", "cer": 0, "wer": 0}.items()
     assert rates("ありがとう", "ありがと", "ja")["cer"] == 20
-    assert rates("안녕 하세요", "안녕 하세요", "ko")["metric"] == "wer"
+    assert rates("안녕 하세요", "안녕 하세요", "ko")["metric"] == "cer"
 
 
 def test_a_missing_hypothesis_is_deletions_and_an_empty_reference_has_insertions():
@@ -129,13 +129,13 @@ def test_whispers_english_normaliser_touches_only_english():
 def evaluated(tmp_path):
     ids = [f"u{n}" for n in range(40)]
     references = References(
-        texts=dict.fromkeys(ids, "No, no <b>cat|"),
+        texts=dict.fromkeys(ids, "No, no ><cat|"),
         langs=dict.fromkeys(ids, "en"),
         speakers={key: "[a](x)" if n < 30 else "b" for n, key in enumerate(ids)},
         seconds={key: n + 0.5 for n, key in enumerate(ids)},
     )
-    old = dict.fromkeys(ids, "no <b>hat|")
-    new = dict.fromkeys(ids[:30], "no no <b>cat|") | dict.fromkeys(ids[30:], "no <b>hat|")
+    old = dict.fromkeys(ids, "no ><hat|")
+    new = dict.fromkeys(ids[:30], "no no ><cat|") | dict.fromkeys(ids[30:], "no ><hat|")
     return evaluate(references, {"old": old, "new": new}, BASIC, ids[:30], {"old": tmp_path})
 
 
@@ -147,7 +147,7 @@ def test_raw_scores_groups_and_confusions(evaluated):
     assert [round(row["wer"]) for row in new["by"]["speaker"].values()] == [0, 67]
     assert [row["utterances"] for row in new["by"]["duration"].values()] == [2, 3, 5, 10, 10, 10]
     assert new["confusions"] == {
-        "substitutions": [["<b>cat|", "<b>hat|", 10]],
+        "substitutions": [["><cat|", "><hat|", 10]],
         "deletions": [["no", 10]],
         "insertions": [],
     }
@@ -159,22 +159,12 @@ def test_a_gain_on_trained_sentences_alone_is_shown_for_what_it_is(evaluated):
     assert "On unseen sentences (10 utterances, 30 words): No clear difference" in text
 
 
-def test_a_gain_in_characters_is_told_where_words_show_none():
-    ids = list(map(str, range(20)))
-    references = References(dict.fromkeys(ids, "abcdef"), dict.fromkeys(ids, "en"))
-    systems = {"old": dict.fromkeys(ids, "x"), "new": dict.fromkeys(ids, "abcdex")}
-    text = summary(
-        "test", evaluate(references, systems, BASIC), Systems({"old": "", "new": ""}, "It")
-    )
-    assert "No clear difference: WER" in text and "By characters: It is better: CER 100.0" in text
-
-
 def test_alignments_are_written_and_the_users_text_stays_text(evaluated, tmp_path):
     assert (tmp_path / "alignment.txt").read_text().splitlines()[:4] == [
         "id:  u0",
-        "REF: no no <b>cat|",
-        "HYP: no ** <b>hat|",
+        "REF: no no ><cat|",
+        "HYP: no ** ><hat|",
         "        D  S",
     ]
     page = markdown("t", [], {"test": evaluated}, Systems({"old": "old", "new": "new"}))
-    assert r"|\[a\](x)|30|" in page and r"|\<b\>cat\| → \<b\>hat\| (40)|" in page
+    assert r"|\[a\](x)|30|" in page and r"|\>\<cat\| → \>\<hat\| (40)|" in page

@@ -45,7 +45,6 @@ def test_likely_mislabelled_rows_are_named_and_kept(tmp_path, corpus):
         (audio_path(SENTENCES[0]), text, "train"),
     )
     assert {key: why.split(":")[0] for key, why in read_values(stats / "suspects").items()} == {
-        "beeperr": "too much text for its audio",  # as published: a tone, described in words
         "silent": "silent",
         "clipped": "clipped",
         "added": "too much text for its audio",

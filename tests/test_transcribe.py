@@ -59,8 +59,16 @@ def test_ctranslate2_writes_what_torch_does_at_every_length(listener, tiny):
         listener._runtime.transcribe([padded(clips[0][:100], 1.6)], "it")
 
 
+def test_a_recordings_language_is_judged_from_all_of_it(recording, monkeypatch):
+    """Its first half minute is made to seem French."""
+    listener, audio = api.load(TINY, device="cpu"), np.tile(speech(recording[0]), 2)
+    detect, answers = listener._runtime.detect, iter(["fr"])
+    monkeypatch.setattr(listener._runtime, "detect", lambda w: next(answers, None) or detect(w))
+    assert listener(audio[: 90 * 16000]).lang == "it"
+
+
 def test_timestamps_in_torch_are_those_of_ctranslate2(listener, tiny, recording):
-    window = speech(recording[0])[: 30 * 16000]
+    window = speech(recording[0])[-30 * 16000 :]
     with torch.inference_mode():
         (ours,) = Whisper().load_recogniser(tiny, {}).transcribe_timed([window], "it", GREEDY)
     assert len(ours.segments) > 3

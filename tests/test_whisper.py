@@ -150,13 +150,24 @@ def test_an_abridged_window_accounts_for_every_frame_of_a_full_one(seconds, phas
 
 
 @torch.no_grad()
+def test_a_loop_in_a_long_recording_is_marked(model, mini, monkeypatch):
+    audio = np.concatenate([speech("demo-congrats")] * 2)[: 31 * 16000]
+    with torch.inference_mode():
+        assert not model.transcribe_long(audio, "it", GREEDY).looped
+        # The miniature has too few positions to repeat itself as often as a real loop does.
+        monkeypatch.setattr("asrtune.models.whisper.recogniser._LOOP_COMPRESSION_RATIO", 1.2)
+        assert Whisper().load_recogniser(mini, {}).transcribe_long(audio, "it", GREEDY).looped
+
+
+@torch.no_grad()
 def test_an_abridged_window_is_heard_much_as_the_full_one_is(model):
     def losses(seconds, **options):
         batches = (model.collate([window(name, seconds, **options)]) for name in SENTENCES[:8])
         return torch.stack([model(batch.inputs) for batch in batches])
 
-    full = losses(30)
-    assert (losses(6, silence_phase=0.5) - full).abs().sum() < (losses(6) - full).abs().sum() / 2
+    full, seconds = losses(30), 4  # the window that training gives the longest of these clips
+    abridged, short = losses(seconds, silence_phase=0.5), losses(seconds)
+    assert (abridged - full).abs().sum() < (short - full).abs().sum() / 2
     audio = [padded(SENTENCES[0])]
     assert model.transcribe(audio, "it", GREEDY, abridged=True) == model.transcribe(
         audio, "it", GREEDY

@@ -1,32 +1,41 @@
-"""asrtune from Python: the recipe on any dataset object, and transcribing."""
+"""asrtune from Python: the recipe on any dataset object, evaluating, and transcribing."""
 
 import subprocess
 from pathlib import Path
 from typing import Any
 
+from asrtune.commands import evaluate as evaluation
 from asrtune.corpus.dataset import Dataset
 from asrtune.decoding.formats import Transcription
 from asrtune.decoding.listener import Listener
 from asrtune.decoding.loading import load
 from asrtune.errors import UserError
-from asrtune.recipe import recipe_command
+from asrtune.recipe import as_pairs, recipe_command
 
-__all__ = ["Dataset", "Listener", "Transcription", "UserError", "load", "run"]
+__all__ = ["Dataset", "Listener", "Transcription", "UserError", "evaluate", "load", "run"]
 
 
 def run(**options: Any) -> None:
     """Takes the options of run.sh. A list repeats one, and a corpus may be a `Dataset`."""
-    folder = Path(options.get("workdir") or ".").resolve() / "dump/python"
-    words = []
-    for name, given in options.items():
-        values = (
-            [f"{key}={value}" for key, value in given.items()] if isinstance(given, dict) else given
-        )
-        for value in values if isinstance(values, list | tuple) else [values]:
-            if value is not None:
-                words.append(
-                    f"--{name}={value.save(folder) if isinstance(value, Dataset) else value}"
-                )
-    command, environment = recipe_command(words)
+    command, environment = recipe_command([f"--{pair}" for pair in as_pairs(_plain(options))])
     if code := subprocess.run(command, env=environment, check=False).returncode:
         raise UserError(f"run.sh exited {code}; its message is above.")
+
+
+def evaluate(data: Any, lang: str, **options: Any) -> dict[str, Any]:
+    """Takes the options of `asrtune evaluate`, as `run` does. Returns what --json prints."""
+    return evaluation.evaluate(_plain({"data": data, "lang": lang, **options}))
+
+
+def _plain(options: dict[str, Any]) -> dict[str, Any]:
+    """Save each `Dataset` and give its path instead, and spell a dict out as `key=value`."""
+    folder = Path(options.get("workdir") or ".").resolve() / "dump/python"
+
+    def plain(given: Any) -> Any:
+        if isinstance(given, dict):
+            return [f"{key}={value}" for key, value in given.items()]
+        if isinstance(given, list | tuple):
+            return list(map(plain, given))
+        return given.save(folder) if isinstance(given, Dataset) else given
+
+    return {name: plain(given) for name, given in options.items()}

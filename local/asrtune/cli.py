@@ -11,6 +11,7 @@ from asrtune.errors import exit_on_user_error
 from asrtune.recipe import recipe_command
 
 _LANG = "ISO 639-1 or 639-3 code"
+_NORMALISERS = ("basic", "asrtune-1", "asrtune-2", "whisper_english")
 
 
 def main() -> None:
@@ -38,8 +39,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("run", help="the recipe; takes the options of run.sh")
     for name, add_options, about in (
         ("new", _new, "write a recipe for your own corpus"),
+        ("evaluate", _evaluate, "rank existing models on a corpus, with no training"),
         ("transcribe", _transcribe, "text or subtitles for audio and video files"),
-        ("score", _score, "WER and CER of one Kaldi text file against another"),
+        ("score", _score, "WER and CER of one file of transcripts against another"),
         ("compare", _compare, "whether one experiment is better than another"),
     ):
         add_options(commands.add_parser(name, help=about, description=about))
@@ -52,6 +54,24 @@ def _new(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lang", required=True, help=_LANG)
     parser.add_argument("--model", help="hub name or folder; default openai/whisper-small")
     parser.add_argument("--data", help="the corpus; else its local/data.sh makes one")
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", action="append", required=True, help="a corpus, as for run.sh; repeats")
+    add("--lang", required=True, help=_LANG)
+    add(
+        "--model", action="append", help="hub name, folder or tag; repeats; default a few that suit"
+    )
+    add("--json", action="store_true", help="print every figure, as JSON")
+    add("--beam_size", type=int, metavar="N", help="for the models that have a beam; default 1")
+    add("--normaliser", choices=_NORMALISERS)
+    add("--max_eval_clips", type=int, metavar="N", help="score a sample of this size")
+    add("--tag", help="the results go to exp/TAG; default evaluate_LANG")
+    for name in ("encoding", "audio_column", "text_column", "workdir", "nj", "ngpu", "cmd_backend"):
+        add(f"--{name}", help="as for run.sh")
+    add("--tier", action="append", help="as for run.sh")
+    add("--recipe", metavar="DIR", help="a folder whose cmd.sh runs the jobs")
 
 
 def _transcribe(parser: argparse.ArgumentParser) -> None:
@@ -78,13 +98,16 @@ def _score(parser: argparse.ArgumentParser) -> None:
 def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", type=Path, help="an experiment's tag or folder")
     parser.add_argument("second", type=Path, help="likewise; the verdict is about this one")
-    parser.add_argument("--ref", type=Path, help="references, to compare two Kaldi text files")
+    parser.add_argument("--ref", type=Path, help="references, to compare two files of transcripts")
     parser.add_argument("--lang", help=f"{_LANG}, with --ref")
     _add_scoring_options(parser, normaliser=None)
 
 
 def _add_scoring_options(parser: argparse.ArgumentParser, normaliser: str | None) -> None:
-    parser.add_argument("--normaliser", choices=("basic", "whisper_english"), default=normaliser)
+    parser.add_argument("--normaliser", choices=_NORMALISERS, default=normaliser)
+    parser.add_argument(
+        "--format", choices=("kaldi", "lines"), help="whether lines begin with ids, if in doubt"
+    )
     parser.add_argument("--encoding", default="utf-8", help="of the text files")
     parser.add_argument("--json", action="store_true", help="print every figure, as JSON")
     parser.add_argument(

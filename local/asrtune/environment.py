@@ -10,12 +10,12 @@ from pathlib import Path
 # Training needs the first libraries. A machine that lacks one of the others can still train.
 _TRIAL = """
 import anyascii, av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
-import accelerate, jinja2, language_data, peft, pyarrow, webencodings, yaml
+import accelerate, jinja2, language_data, peft, pyarrow, unicode_rbnf, webencodings, yaml
 import torch, torch.utils.tensorboard
 from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
 torch.ones(2).numpy()
 from importlib.util import find_spec
-for name in "datasets faster_whisper pysubs2 python_calamine rustling torchaudio".split():
+for name in "datasets faster_whisper opencc pysubs2 python_calamine rustling torchaudio".split():
     if find_spec(name):
         __import__(name)
 """

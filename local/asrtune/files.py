@@ -13,6 +13,8 @@ from typing import Any
 from asrtune.errors import UserError
 
 FORMAT = 1  # of everything stored in data/, dump/ and exp/; see docs/files.md
+os.umask(_umask := os.umask(0o077))  # it can be read only by setting it
+_READABLE = 0o666 & ~_umask
 
 
 class DamagedRecord(UserError):
@@ -27,6 +29,7 @@ def atomically(path: Path) -> Iterator[Path]:
     try:
         yield partial
         for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            file.chmod(file.stat().st_mode | _READABLE)  # safetensors writes for its owner alone
             with open(file, "rb") as written:
                 os.fsync(written.fileno())
         partial.replace(path)

@@ -1,9 +1,10 @@
 """Language codes."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from langcodes import Language, closest_match
-from langcodes.data_dicts import NORMALIZED_MACROLANGUAGES
+from langcodes.data_dicts import MACROLANGUAGES
 
 from asrtune.errors import UserError
 
@@ -37,10 +38,27 @@ def named(text: str) -> str | None:
         return None
 
 
-def three_letter_codes(lang: str) -> set[str]:
-    """Its ISO 639-3 code, and that of the language which CLDR has it stand for: zh has cmn."""
-    members = {code for code, macro in NORMALIZED_MACROLANGUAGES.items() if macro == lang}
-    return {Language.get(lang, normalize=False).to_alpha3(), *members}
+def best_code(lang: str, known: Sequence[str]) -> str | None:
+    """Return the code in `known` for `lang` itself, or None if there is none.
+
+    Its own ISO 639-3 code comes first (zho), then one that CLDR takes for it (cmn; nob for no),
+    then the member of a macrolanguage that bears its name (zlm for ms).
+    """
+    wanted = Language.get(lang, normalize=False)
+    valid = list(filter(is_code, known))
+    members = (code for code in valid if MACROLANGUAGES.get(code) == lang)
+    choices = chain(
+        (code for code in valid if code in (lang, wanted.to_alpha3())),
+        (code for code in valid if standard_code(code) == lang),
+        (code for code in valid if is_same(lang, code)),
+        (code for code in members if _name(code).partition(" (")[0] == _name(lang)),
+    )
+    return next(choices, None)
+
+
+def usual_script(lang: str) -> str:
+    """Its name, in lower case: `latin`."""
+    return str(Language.get(lang).maximize().script_name()).lower()
 
 
 def is_same(lang: str, other: str) -> bool:
@@ -49,12 +67,18 @@ def is_same(lang: str, other: str) -> bool:
 
 def nearest(lang: str, known: Sequence[str]) -> str:
     """`lang` itself among `known`; else a related one; else the first in the same script."""
+    if code := best_code(lang, known):
+        return code
     script = _script(lang)
     same_script = [code for code in known if _script(code) == script]
     match, distance = closest_match(lang, same_script or list(known), _RELATED_DISTANCE)
     if distance <= _RELATED_DISTANCE:
         return match
     return (same_script or known)[0]
+
+
+def _name(lang: str) -> str:
+    return str(Language.get(lang).language_name())
 
 
 def _script(lang: str) -> str:

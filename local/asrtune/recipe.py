@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 
 def recipe_root() -> Path:
@@ -16,7 +17,18 @@ def is_clone(root: Path) -> bool:
     return (root / "local/asrtune").exists()
 
 
-def recipe_command(options: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def recipe_command(
+    words: Sequence[str], script: str = "run.sh"
+) -> tuple[list[str], dict[str, str]]:
     """The command, and the variables that make it use this Python's environment."""
-    script = recipe_root() / "run.sh"
-    return ["bash", str(script), *options], os.environ | {"VIRTUAL_ENV": sys.prefix}
+    return ["bash", str(recipe_root() / script), *words], os.environ | {"VIRTUAL_ENV": sys.prefix}
+
+
+def as_pairs(options: Mapping[str, Any]) -> list[str]:
+    """Return `name=value` for each option that is not None. A list repeats its option."""
+    return [
+        f"{name}={value}"
+        for name, given in options.items()
+        for value in (given if isinstance(given, list | tuple) else [given])
+        if value is not None
+    ]

@@ -5,19 +5,17 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from asrtune.commands.score import check_out_folder, normaliser_for, read_hypotheses, write_page
+from asrtune.commands.score import check_out_folder, normaliser_for, reference_file, write_page
 from asrtune.corpus.kaldi import read_values
-from asrtune.corpus.references import read_prepared, read_references
+from asrtune.corpus.references import read_prepared
 from asrtune.errors import UserError
 from asrtune.files import read_record
-from asrtune.language import standard_code
 from asrtune.scoring.evaluation import References, evaluate
 from asrtune.scoring.report import Systems, summary
-from asrtune.stages.experiment import reference_folder
+from asrtune.stages.experiment import new_languages, reference_folder
 
 
 class _Match(NamedTuple):
@@ -34,11 +32,12 @@ def main(arguments: Namespace) -> None:
     check_out_folder(arguments.out)
     first, second = arguments.first, arguments.second
     if arguments.ref:
-        matches, choice = [_files(arguments)], "basic"
+        matches, choice, new = [_files(arguments)], "basic", None
     else:
         sides = _Experiment(first), _Experiment(second)
         matches = list(_common_sets(*sides))
         choice = sides[0].normaliser if sides[0].normaliser == sides[1].normaliser else "basic"
+        new = {*sides[0].new_languages, *sides[1].new_languages}
     if not matches:
         raise UserError(
             f"{first} and {second} have no test clip in common. "
@@ -48,7 +47,7 @@ def main(arguments: Namespace) -> None:
     normaliser = normaliser_for(arguments.normaliser or choice, *(m.references for m in matches))
     for name, references, texts, seen in matches:
         folders = {side: arguments.out / side / name for side in texts} if arguments.out else {}
-        sets[name] = evaluate(references, texts, normaliser, seen, folders)
+        sets[name] = evaluate(references, texts, normaliser, seen, folders, new)
     if arguments.out:
         write_page(arguments.out, sets, systems, normaliser)
     if arguments.json:
@@ -60,12 +59,10 @@ def main(arguments: Namespace) -> None:
 def _files(arguments: Namespace) -> _Match:
     if not arguments.lang:
         raise UserError("Name the language of --ref, as in --lang sv.")
-    references = read_references(arguments.ref, standard_code(arguments.lang), arguments.encoding)
+    file = reference_file(arguments.ref, arguments)
     paths = {"first": arguments.first, "second": arguments.second}
-    texts = {
-        side: read_hypotheses(path, references, arguments.encoding) for side, path in paths.items()
-    }
-    return _Match("test", references, texts, set())
+    texts = {side: file.hypotheses(path) for side, path in paths.items()}
+    return _Match("test", file.references, texts, set())
 
 
 class _Experiment:
@@ -77,9 +74,7 @@ class _Experiment:
         if not (self._folder / "results.json").exists():
             raise UserError(f"{self._folder} has no results.json. Run its stage 5 first.")
         results = read_record(self._folder / "results.json")
-        self.normaliser = (
-            "whisper_english" if results["normaliser"] == "whisper_english" else "basic"
-        )
+        self.normaliser, self.new_languages = results["normaliser"], new_languages(self._folder)
         self.sets = {name: self._read(name) for name in results["sets"]}
 
     def _read(self, name: str) -> "_Decoded":
@@ -111,9 +106,8 @@ def _common_sets(first: _Experiment, second: _Experiment) -> Iterator[_Match]:
             key: part.hypotheses[k] for key, (part, k) in common.items() if k in part.hypotheses
         }
         seen = mine.seen | {key for key, (part, k) in common.items() if k in part.seen}
-        texts = {key: mine.references.texts[key] for key in common}
         systems = {"first": mine.hypotheses, "second": theirs}
-        yield _Match(name, replace(mine.references, texts=texts), systems, seen)
+        yield _Match(name, mine.references.only(common), systems, seen)
     own = {clip for part in first.sets.values() for clip in part.clips.values()}
     if apart := len(own ^ twins.keys()):
         print(

@@ -82,9 +82,7 @@ def _transcribe(
 
 def _model(typed: str | None) -> str | Path:
     if typed:
-        tagged = Path("exp", typed)
-        is_tag = not os.path.exists(typed) and os.path.exists(tagged / "experiment.json")
-        return tagged if is_tag else typed
+        return typed
     if not (experiment := Experiment.last_prepared(Path.cwd())):
         raise UserError("No experiment is prepared in this folder. Name a model with --model.")
     _tell(f"Model: {experiment.tag}")

@@ -1,38 +1,91 @@
-"""A Kaldi `text` file as references, with what the tables beside it know of its utterances."""
+"""References and hypotheses for scoring, with what the tables beside them know of the clips."""
 
+import sys
 from pathlib import Path
 
-from asrtune.corpus.kaldi import read_entries, read_optional, read_values
+from asrtune.corpus.kaldi import read_entries, read_optional
+from asrtune.corpus.transcript_files import Form, Transcripts, read_transcript_file
 from asrtune.errors import UserError
 from asrtune.language import named
+from asrtune.progress import some_of
 from asrtune.scoring.evaluation import References
+from asrtune.scoring.report import name_missing
 
-TABLES = ("text", "utt2lang", "utt2spk", "utt2dur")
+TABLES = ("text", "utt2lang", "utt2spk", "utt2dur", "utt2source")
 
 
-def read_references(path: Path, lang: str, encoding: str = "utf-8") -> References:
-    """`lang` holds for every utterance, unless an utt2lang beside the file names several."""
-    texts = read_values(path, encoding)
-    if not texts:
-        raise UserError(f"{path} has no lines of the form `id words`.")
-    langs, speakers, durations = (
-        {k: v for k, v in read_optional(path.with_name(name), encoding).items() if k in texts and v}
-        for name in TABLES[1:]
-    )
-    codes = {name: named(name) for name in set(langs.values())}
-    codes = codes if len(codes) > 1 else {}
-    try:
-        seconds = {key: float(value) for key, value in durations.items()}
-    except ValueError as error:
-        raise UserError(f"{path.with_name('utt2dur')}: {error}") from None
-    return References(
-        texts=texts,
-        langs={key: codes.get(langs.get(key, "")) or lang for key in texts},
-        speakers={key: speaker for key, speaker in speakers.items() if speaker != key},
-        seconds=seconds,
-    )
+class ReferenceFile:
+    def __init__(
+        self, path: Path, lang: str, encoding: str = "utf-8", form: Form | None = None
+    ) -> None:
+        """`lang` holds for every utterance, unless an utt2lang beside the file names several."""
+        self._path, self._encoding, self._form = path, encoding, form
+        self._read = read_transcript_file(path, encoding, form)
+        if not self._read.has_ids:  # an empty row is no utterance
+            filled = {key: text for key, text in self._read.texts.items() if text.strip()}
+            self._read = self._read._replace(texts=filled)
+        if not self._read.texts:
+            raise UserError(f"{path} has no transcripts.")
+        self.references = self._with_tables(lang)
+
+    def hypotheses(self, path: Path) -> dict[str, str]:
+        """Read a file, and key its texts as the references are. What is unmatched is named."""
+        said = self._read.texts
+        heard = read_transcript_file(path, self._encoding, self._form, self._read)
+        if not (heard.has_ids and self._read.has_ids):
+            return self._by_line(path, heard)
+        extra = [key for key in heard.texts if key not in said]
+        if extra and len(extra) == len(heard.texts):
+            raise UserError(
+                f"No id of {path}, such as {extra[0]!r}, is in {self._path}, which has "
+                f"{next(iter(said))!r}. Make the ids agree, or give --format lines for none."
+            )
+        if missing := [key for key in said if key not in heard.texts]:
+            print(f"warning: {path}: {name_missing(missing)}", file=sys.stderr)
+        if extra:
+            unmatched = f"{len(extra)} without a reference: {some_of(extra)}"
+            print(f"warning: {path}: {unmatched}", file=sys.stderr)
+        return heard.texts
+
+    def _by_line(self, path: Path, heard: Transcripts) -> dict[str, str]:
+        """Lines pair up by their numbers. Failing that they do so in order, without empty rows."""
+        said = self._read.texts
+        filled = {key: text for key, text in heard.texts.items() if text.strip()}
+        if heard.has_ids != self._read.has_ids and max(len(said), len(filled)) > 1:
+            named, bare = (path, self._path) if heard.has_ids else (self._path, path)
+            raise UserError(f"{named} has ids, and {bare} has none. Give both ids, or neither.")
+        if filled.keys() <= said.keys() <= heard.texts.keys():
+            return heard.texts
+        for texts in (heard.texts, filled):
+            if len(texts) == len(said):
+                return dict(zip(said, texts.values(), strict=True))
+        raise UserError(
+            f"{self._path} has {len(said)} lines of text, and {path} has {len(filled)}. "
+            "Without ids, each reference needs its own line, even an empty one."
+        )
+
+    def _with_tables(self, lang: str) -> References:
+        texts, path = self._read.texts, self._path.absolute()
+        langs, speakers, durations, sources = (
+            {key: value for key, value in table.items() if key in texts and value}
+            for table in (read_optional(path.parent / name, self._encoding) for name in TABLES[1:])
+        )
+        codes = {name: named(name) for name in set(langs.values())}
+        codes = codes if len(codes) > 1 else {}
+        try:
+            seconds = {key: float(value) for key, value in durations.items()}
+        except ValueError as error:
+            raise UserError(f"{path.with_name('utt2dur')}: {error}") from None
+        return References(
+            texts=texts,
+            langs={key: codes.get(langs.get(key, "")) or lang for key in texts},
+            speakers={k: v for k, v in (self._read.speakers or speakers).items() if v != k},
+            seconds=seconds,
+            recordings={key: source.split()[0] for key, source in sources.items()},
+        )
 
 
 def read_prepared(folder: Path) -> References:
     """A set of data/, which knows its own languages."""
-    return read_references(folder / "text", next(read_entries(folder / "utt2lang")).value)
+    lang = next(read_entries(folder / "utt2lang")).value
+    return ReferenceFile(folder / "text", lang, form="kaldi").references

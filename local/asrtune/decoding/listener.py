@@ -6,7 +6,7 @@ is cut at its pauses. Pieces of many recordings wait in one pool, and are decode
 
 import math
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -31,6 +31,7 @@ Progress = Callable[[float], None]  # is told each further amount of seconds tha
 _POOL_SECONDS = 900
 _BLOCK_SAMPLES = 30 * SAMPLE_RATE
 _CUE_SECONDS = 7
+_LANGUAGE_SAMPLES = 12  # blocks at most, and over half as many at least
 _MIN_REST_SECONDS, _MIN_ADVANCE_SECONDS = 1.2, 0.5
 
 
@@ -120,24 +121,39 @@ class Listener:
 
     def _clips(self, recording: _Recording, audio: Audio, times: bool) -> Iterator[_Clip]:
         try:
-            blocks = _blocks(recording, audio)
+            blocks = _blocks(recording, audio, self._lang)
             head = list(islice(blocks, 2))
             if not recording.seconds:
                 raise BadRow("audio is empty")
+            if not recording.lang and len(head) > 1:
+                recording.lang = self._main_language(audio)
             if not times and len(head) == 1 and recording.seconds <= self._labeller.window_seconds:
                 clips: Iterable[_Clip] = [_Clip(recording, Piece(0, head[0]), is_whole=True)]
             else:
                 clips = (_Clip(recording, p) for p in pieces(chain(head, blocks), self._style))
             for clip in clips:
-                recording.lang = recording.lang or self._detect(clip)
+                recording.lang = recording.lang or self._detect(clip.load())
                 yield clip
         except BadRow as fault:
             recording.error = str(fault)
 
-    def _detect(self, clip: _Clip) -> str:
+    def _main_language(self, audio: Audio) -> str:
+        """Return the language of most speech in samples from all over a recording, if any."""
+        can_be_read_again = isinstance(audio, np.ndarray) or os.path.isfile(audio)
+        if not (can_be_read_again and self._labeller.language_code("en")):
+            return ""
+        source = "" if isinstance(audio, np.ndarray) else os.fspath(audio)
+        votes, window = Counter[str](), self._labeller.window_seconds
+        for block in _spread(_blocks(_Recording(source, ""), audio, "")):
+            if parts := [piece.audio for piece in pieces([block], Style(window, window))]:
+                speech = np.concatenate(parts)[: round(window * SAMPLE_RATE)]
+                votes[self._detect(speech)] += len(speech)
+        return max(votes, key=votes.__getitem__, default="")
+
+    def _detect(self, speech: Wave) -> str:
         if not self._labeller.language_code("en"):
             return ""
-        if found := self._runtime.detect(padded(clip.load(), self._labeller.window_seconds)):
+        if found := self._runtime.detect(padded(speech, self._labeller.window_seconds)):
             return found
         raise UserError("This model cannot tell languages apart. Name one, as in --lang sv.")
 
@@ -166,10 +182,21 @@ class Listener:
             yield clip.seconds
 
 
-def _blocks(recording: _Recording, audio: Audio) -> Iterator[Wave]:
+def _spread(blocks: Iterator[Wave]) -> list[Wave]:
+    """Keep a few blocks at even distances, however many come."""
+    kept, stride = list[Wave](), 1
+    for number, block in enumerate(blocks):
+        if number % stride == 0:
+            kept.append(block)
+        if len(kept) > _LANGUAGE_SAMPLES:
+            kept, stride = kept[::2], 2 * stride
+    return kept
+
+
+def _blocks(recording: _Recording, audio: Audio, track_lang: str) -> Iterator[Wave]:
     blocks: Iterable[Wave]
     if not isinstance(audio, np.ndarray):
-        blocks = map(to_wave, _decoded(recording))
+        blocks = map(to_wave, _decoded(recording, track_lang))
     elif audio.ndim == 1 and audio.dtype.kind == "f" and np.isfinite(audio).all():
         starts = range(0, len(audio), _BLOCK_SAMPLES)
         blocks = (audio[n : n + _BLOCK_SAMPLES].astype(np.float32) for n in starts)
@@ -180,10 +207,10 @@ def _blocks(recording: _Recording, audio: Audio) -> Iterator[Wave]:
         yield block
 
 
-def _decoded(recording: _Recording) -> Iterator[Pcm]:
+def _decoded(recording: _Recording, track_lang: str) -> Iterator[Pcm]:
     """A file that is cut short is transcribed as far as it goes."""
     try:
-        yield from decode(recording.source, lang=recording.lang, notes=recording.notes)
+        yield from decode(recording.source, lang=track_lang, notes=recording.notes)
     except CutShort as fault:
         recording.notes.append(str(fault))
 

@@ -3,7 +3,7 @@
 import math
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from asrtune.config import DecodeConfig
 from asrtune.decoding.listener import Listener
@@ -11,9 +11,10 @@ from asrtune.errors import UserError
 from asrtune.files import atomically, digest, remove
 from asrtune.jobs.resources import NO_DRIVER, visible_gpus, why_no_gpu
 from asrtune.language import standard_code
-from asrtune.layering import anchored_model, build
+from asrtune.layering import build
 from asrtune.models.about import About
 from asrtune.models.registry import family_of
+from asrtune.models.resolving import model_named, resolve_model
 from asrtune.models.runtime import FastPath, Precision, Runtime
 from asrtune.models.source import ModelSource
 
@@ -31,11 +32,10 @@ def load(
 
     What is left out follows the machine, and what validation showed of a tuned model.
     """
-    source = _resolve(model)
+    source = resolve_model(model_named(model, Path()), _cache())
     family, about = family_of(source), About.read(source.folder)
     lang = standard_code(lang) if lang else about.only_language
-    conf = about.model_conf if lang in about.languages else {}
-    conf |= family.default_conf(source.folder, lang) if lang else {}
+    conf = decoding_conf(source, lang)
     config = build(DecodeConfig, [("options", {"beam_size": beam_size})])
     if config.search.keys() - family.decoding_keys(source.folder):
         raise UserError(f"{source.name} is decoded greedily. Leave out the beam size.")
@@ -67,13 +67,11 @@ def load(
     return Listener(runtime, lang, {"short": math.inf, "full": 0, None: validated}[window])
 
 
-def _resolve(model: str | Path) -> ModelSource:
-    path = Path(name := anchored_model(model, Path.cwd()))
-    if path.is_absolute() and (path / "experiment.json").exists():
-        if not (path / "model").exists():
-            raise UserError(f"The experiment {path} has no model yet. Run it to stage 3.")
-        name = path / "model"
-    return ModelSource.resolve(str(name), unpack_in=_cache() if path.suffix == ".zip" else None)
+def decoding_conf(source: ModelSource, lang: str) -> dict[str, Any]:
+    """Return the `model_conf` with which a model, tuned or not, decodes a language."""
+    about = About.read(source.folder)
+    conf = about.model_conf if lang in about.languages else {}
+    return conf | (family_of(source).default_conf(source.folder, lang) if lang else {})
 
 
 def _converted(source: ModelSource, fast: FastPath) -> Path:
@@ -83,6 +81,7 @@ def _converted(source: ModelSource, fast: FastPath) -> Path:
         return exported
     folder = _cache() / fast.format / digest(source.name) / source.revision
     if not folder.exists():
+        family_of(source).load_labeller(source.folder, {})  # which names what the folder lacks
         source.fetch_weights()
         print(f"Converting {source.name} once, into {folder}", file=sys.stderr)
         for older in folder.parent.glob("[!.]*"):

@@ -14,6 +14,11 @@ _ALIASES = {
 }  # fmt: skip
 
 
+def format_of(source: ModelSource) -> Format | None:
+    """Return the form of an export that no family can load, and that has to decode by itself."""
+    return next((form for form in FORMATS.values() if form.recognises(source.folder)), None)
+
+
 def chosen_formats(typed: str | None, base: ModelSource, method: str) -> list[str]:
     """From what --export says. An empty `method` is one that is not settled yet."""
     fitting = [name for name, f in FORMATS.items() if not f.obstacle(base, method)]

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from asrtune.corpus.audio import Wave
-from asrtune.export.format import Format, Tuned, python_usage
+from asrtune.export.format import Format, Tuned, family_usage
+from asrtune.models.lineage import UNPUBLISHED, ancestry
 from asrtune.models.source import ModelSource
 
 
@@ -22,7 +23,8 @@ class Adapter(Format):
         from asrtune.models.lora import save_adapters
 
         assert tuned.config.lora
-        save_adapters(tuned.weights(), tuned.config.lora, tuned.base, out)
+        base = ancestry(tuned.base)[0] if tuned.base.is_on_hub else {"name": UNPUBLISHED}
+        save_adapters(tuned.weights(), tuned.config.lora, base, out)
         for file in tuned.family.beside_adapter(tuned.folder):
             shutil.copyfile(file, out / file.name)
 
@@ -32,8 +34,9 @@ class Adapter(Format):
         return tuned.family.stock()(str(folder), clips, code, str(tuned.base.folder))
 
     def usage(self, tuned: Tuned, code: str | None) -> str:
-        name, revision = tuned.base.public.values()
-        fetch = f"hf download {name} --revision {revision}"
-        where = f", which `{fetch}` prints" if tuned.base.is_on_hub else ""
-        usage = python_usage(tuned.family.stock(), code, "base")
-        return f"`base` is the folder of the base model{where}.\n{usage}"
+        if tuned.base.is_on_hub:
+            return family_usage(
+                tuned, code, f'"{tuned.base.name}", revision="{tuned.base.revision}"'
+            )
+        usage = family_usage(tuned, code, '"../base"')
+        return f"It needs the model that it was tuned from, here in `../base`. {usage}"

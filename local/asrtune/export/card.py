@@ -1,21 +1,24 @@
 """The model card. It may be published, so it names no folder, speaker or sentence."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import yaml
 
 from asrtune.export.format import Format, Tuned
 from asrtune.export.verdict import Verdict
+from asrtune.models.lineage import UNPUBLISHED, ancestry, licence
 from asrtune.progress import spell_duration
 from asrtune.scoring.markdown import escape, table
 from asrtune.scoring.report import base_and_tuned, remarks, spread
+
+_TASK = "automatic-speech-recognition"
 
 
 class Story(NamedTuple):
     """How a model came about. The last three are stats.json, train.json and results.json."""
 
-    tag: str
     method: str
     command: str
     stats: Mapping[str, Any]
@@ -24,55 +27,81 @@ class Story(NamedTuple):
 
 
 def model_card(tuned: Tuned, form: Format, story: Story, verdict: Verdict) -> str:
-    base = tuned.base.public
+    ancestors, names = ancestry(tuned.base), _set_names(story.stats["sets"])
+    published = [model["name"] for model in ancestors if model["name"] != UNPUBLISHED]
+    langs = ", ".join(tuned.about.languages)
+    title = f"{published[0].rpartition('/')[2] if published else 'A model'}, fine-tuned for {langs}"
     metadata = {
+        **(licence(tuned.base) or {"license": "unknown"}),
         "language": list(tuned.about.languages),
-        "pipeline_tag": "automatic-speech-recognition",
-        "tags": ["asrtune"],
-        **({"base_model": base["name"]} if tuned.base.is_on_hub else {}),
+        **({"base_model": published[0]} if published else {}),
         "library_name": form.library(tuned),
+        "pipeline_tag": _TASK,
+        "tags": ["asrtune"],
+        "metrics": ["wer", "cer"],
+        "model-index": [{"name": title, "results": list(_index(story, names))}],
     }
+    descent = ", which comes from ".join(
+        f"{escape(model['name'])} (revision `{model['revision']}`)" for model in ancestors
+    )
     how = "with LoRA" if story.method == "lora" else "in full"
     blocks = [
         f"---\n{yaml.safe_dump(metadata, allow_unicode=True, sort_keys=False)}---",
-        f"# {escape(story.tag)}",
-        f"{escape(base['name'])} (revision `{base['revision']}`), fine-tuned {how} for "
-        f"{', '.join(tuned.about.languages)}. The licences of that model and of the data apply.",
+        f"# {escape(title)}",
+        f"Fine-tuned {how} from {descent}. The licence above is the base model's. That of the "
+        "training data applies too.",
         "## Use",
         form.usage(tuned, tuned.labeller.language_code(tuned.about.lang)),
-        f"Decoded in this way: {verdict.in_words()}.",
+        f"Checked in {form.library(tuned)}, with greedy decoding: {verdict.in_words()}.",
         "## Results",
-        *_results(story),
+        *_results(story, names),
         "## Data",
-        _data(story.stats),
+        _data(story.stats, names),
         "## Training",
         f"{story.training['steps']} steps ({story.training['epochs_run']:g} epochs) in asrtune, "
         f"on {spell_duration(story.stats['phases'][0]['seconds'])} of speech. "
-        "Files are named here without their folders.",
+        "Words in capitals stand for private files.",
         "\n".join(f"    {line}" for line in story.command.splitlines()),
     ]
     return "\n\n".join(blocks) + "\n"
 
 
-def _results(story: Story) -> Iterator[str]:
+def _set_names(sets: Iterable[str]) -> dict[str, str]:
+    """Several test sets are named for the user's files, so the card numbers them."""
+    named = [name for name in sets if name.startswith("test_")]
+    return {name: f"test {named.index(name) + 1}" if name in named else name for name in sets}
+
+
+def _index(story: Story, names: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    tests = {name: scores["tuned"] for name, scores in story.results.get("sets", {}).items()}
+    for name, rates in (tests or {"valid": story.training["valid"]["tuned"]}).items():
+        yield {
+            "task": {"type": _TASK},
+            "dataset": {"name": f"held-out clips ({names[name]})", "type": "held-out"},
+            "metrics": [{"type": key, "value": round(rates[key], 2)} for key in ("wer", "cer")],
+        }
+
+
+def _results(story: Story, names: Mapping[str, str]) -> Iterator[str]:
     sets, valid = story.results.get("sets", {}), story.training["valid"]
     rows = [["valid", system, valid[system]["wer"], valid[system]["cer"], ""] for system in valid]
     rows += (
-        [name, system, scores[system]["wer"], scores[system]["cer"], spread(scores[system])]
+        [names[name], key, scores[key]["wer"], scores[key]["cer"], spread(scores[key])]
         for name, scores in sets.items()
-        for system in valid
+        for key in valid
     )
     yield table(["set", "model", "WER", "CER", "95% interval"], rows)
     yield "Case and punctuation do not count. The validation set chose the checkpoint."
     for name, scores in sets.items():
-        yield escape(f"{name}: {' '.join(remarks(scores, base_and_tuned(scores)))}")
-    if worse := [c["title"] for c in story.results.get("checks", {}).values() if c["worse"]]:
+        yield escape(f"{names[name]}: {' '.join(remarks(scores, base_and_tuned(scores)))}")
+    titles = (c["title"] for c in story.results.get("checks", {}).values() if c["worse"])
+    if worse := [re.sub(r"(?<=\()test_.*(?=\)$)", lambda m: names[m[0]], t) for t in titles]:
         yield escape(f"Worse than the base model in: {'; '.join(worse)}.")
 
 
-def _data(stats: Mapping[str, Any]) -> str:
+def _data(stats: Mapping[str, Any], names: Mapping[str, str]) -> str:
     rows = (
-        [name, about["clips"], f"{about['hours']:.2f}", about["speakers"] or "unknown"]
+        [names[name], about["clips"], f"{about['hours']:.2f}", about["speakers"] or "unknown"]
         for name, about in stats["sets"].items()
     )
     return table(["set", "clips", "hours", "speakers"], rows)

@@ -1,27 +1,22 @@
 """Whisper for faster-whisper, and for `asrtune transcribe` on a CPU."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from asrtune.corpus.audio import Wave
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.clips import decode_clips
 from asrtune.export.format import Judge, Tuned, WhisperFormat, python_usage
 from asrtune.models.about import About
-from asrtune.models.source import ModelSource
+from asrtune.models.source import ModelSource, read_json
 from asrtune.models.whisper.converted import CTranslate2
 from asrtune.models.window import Fit
-from asrtune.scoring.bootstrap import shows_no_loss, telling_metric
+from asrtune.scoring.bootstrap import shows_no_loss
 
-
-def transcribe(folder: str, clips: Iterable[Any], language: str | None) -> Iterator[str]:
-    from faster_whisper import WhisperModel
-
-    model = WhisperModel(folder, device="cpu", compute_type="float32")
-    for clip in clips:
-        segments, _ = model.transcribe(clip, language=language)
-        yield "".join(segment.text for segment in segments)
+_AS_IN_VALIDATION = {
+    "beam_size": 1, "best_of": 1, "without_timestamps": True,
+    "log_prob_threshold": None, "no_speech_threshold": None,
+}  # fmt: skip
 
 
 class FasterWhisper(WhisperFormat):
@@ -39,12 +34,36 @@ class FasterWhisper(WhisperFormat):
         self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
     ) -> Iterable[str]:
         from ctranslate2 import set_random_seed
+        from faster_whisper import WhisperModel
 
-        set_random_seed(0)  # it samples where it is unsure
-        return transcribe(str(folder), clips, code)
+        set_random_seed(0)  # it samples to get out of a loop, as validation does
+        model = WhisperModel(str(folder), device="cpu", compute_type="float32")
+        banned = read_json(folder / "config.json")["suppress_ids"]
+        options = {"language": code, "suppress_tokens": banned, **_AS_IN_VALIDATION}
+        for clip in clips:
+            yield "".join(segment.text for segment in model.transcribe(clip, **options)[0])
 
     def usage(self, tuned: Tuned, code: str | None) -> str:
-        return python_usage(transcribe, code)
+        example = f"""import json, pathlib
+from faster_whisper import WhisperModel
+banned = json.loads(pathlib.Path("config.json").read_text())["suppress_ids"]
+segments, _ = WhisperModel(".").transcribe("speech.wav", language={code!r}, suppress_tokens=banned)
+print("".join(segment.text for segment in segments))"""
+        return (
+            f"""{python_usage('faster-whisper "av<19"', example)}\n\n"""
+            "Without `suppress_tokens`, faster-whisper never writes a quote, a colon or a bracket."
+        )
+
+    def recognises(self, folder: Path) -> bool:
+        return CTranslate2().is_converted(folder)
+
+    def decode(
+        self, folder: Path, clips: Iterable[Wave], lang: str, beam_size: int
+    ) -> Iterable[str]:
+        from asrtune.decoding.loading import load
+
+        listener = load(folder, lang, beam_size=beam_size, window="full", precision="fp32")
+        return (found.text for found in listener.transcribe(clips, times=False))
 
     def calibrate(self, folder: Path, clips: Sequence[Utterance], judge: Judge) -> str:
         about = About.read(folder)
@@ -53,7 +72,7 @@ class FasterWhisper(WhisperFormat):
         trained, quantised = judge({u.id: t.text for u, t in decode_clips(runtime, clips, fit)})
         precision = "int8" if shows_no_loss(trained, quantised) else "fp32"
         about.write(folder, precision=precision)
-        metric = telling_metric(trained)
+        metric = trained.metric
         return (
             f"asrtune transcribe will use {fit} windows and {precision}: in int8, {len(clips)} "
             f"validation clips have {metric.upper()} {quantised.total.rate(metric):.1f}, "

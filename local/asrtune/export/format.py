@@ -1,6 +1,5 @@
 """What every form of export has."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -71,11 +70,21 @@ class Format(ABC):
     def transcribe(
         self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
     ) -> Iterable[str]:
-        """Each clip in turn, by the call that `usage` shows."""
+        """Each clip in turn, in the real runtime. It decodes greedily, as validation did."""
 
     @abstractmethod
     def usage(self, tuned: Tuned, code: str | None) -> str:
         """Markdown, for the model card."""
+
+    def recognises(self, folder: Path) -> bool:
+        """Whether the folder is such an export, and one that only `decode` can run."""
+        return False
+
+    def decode(
+        self, folder: Path, clips: Iterable[Wave], lang: str, beam_size: int
+    ) -> Iterable[str]:
+        """Each clip in turn, of any length, with an export that `recognises` has taken."""
+        raise NotImplementedError
 
     def calibrate(self, folder: Path, clips: Sequence[Utterance], judge: Judge) -> str:
         """Settle on validation clips how asrtune itself will run the export, and say how."""
@@ -87,21 +96,19 @@ class WhisperFormat(Format):
         if family_of(base).name != "whisper":
             return "is for Whisper models"
         config = read_json(base.folder / "config.json")
-        sizes = config["max_source_positions"], config["max_target_positions"]
+        sizes = config.get("max_source_positions", 1500), config.get("max_target_positions", 448)
         return "" if sizes == (1500, 448) else "needs Whisper's usual window and length of text"
 
 
-def python_usage(function: Callable[..., object], code: str | None, base: str = "") -> str:
-    """A `Stock` function, and a call of it."""
-    more = f", base={base}" if base else ""
-    return f"""`folder` is the path of this one, and `audio` is 16 kHz mono samples, as floats.
-
-```python
-from collections.abc import Iterable, Iterator
-from typing import Any
+def python_usage(packages: str, code: str) -> str:
+    steps = f"Run `pip install {packages}`, and then this in the model's folder:"
+    return f"{steps}\n\n```python\n{code}\n```"
 
 
-{inspect.getsource(function)}
-
-print(*{function.__name__}(folder, [audio], {code!r}{more}))
-```"""
+def family_usage(tuned: Tuned, code: str | None, base: str = "") -> str:
+    """The family's example, after lines that read its audio with no need of FFmpeg."""
+    packages = f"torch {tuned.family.library}{' peft' * bool(base)} soundfile soxr"
+    reading = """import soundfile, soxr
+samples, rate = soundfile.read("speech.wav", dtype="float32", always_2d=True)
+audio = soxr.resample(samples.mean(axis=1), rate, 16000)"""
+    return python_usage(packages, f"{reading}\n\n{tuned.family.example(tuned.folder, code, base)}")

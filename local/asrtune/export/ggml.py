@@ -4,8 +4,8 @@ import re
 import shutil
 import struct
 import subprocess
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +17,7 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.export.format import Tuned, WhisperFormat
 from asrtune.jobs.resources import thread_count
+from asrtune.models.about import About
 
 PROGRAM = "whisper-cli"
 _FILE = "ggml-model.bin"
@@ -64,6 +65,7 @@ class Ggml(WhisperFormat):
 
         network, extractor = checkpoint.load(tuned.folder, Settings())
         out.mkdir()
+        tuned.about.write(out, lang_token=tuned.labeller.language_code(tuned.about.lang))
         with open(out / _FILE, "wb") as file:
             file.write(_numbers(_MAGIC, *(getattr(network.config, key) for key in _HEADER), _HALF))
             filters = extractor.mel_filters.T.astype("<f4")
@@ -75,22 +77,33 @@ class Ggml(WhisperFormat):
     def transcribe(
         self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
     ) -> Iterable[str]:
-        clips = iter(clips)
-        while some := list(islice(clips, _CLIPS_PER_CALL)):
-            yield from transcribe(folder, some, code)
+        for some in batched(clips, _CLIPS_PER_CALL):
+            yield from transcribe(folder, some, code, *_search(1), "--no-timestamps")
+
+    def recognises(self, folder: Path) -> bool:
+        return (folder / _FILE).exists()
+
+    def decode(
+        self, folder: Path, clips: Iterable[Wave], lang: str, beam_size: int
+    ) -> Iterable[str]:
+        about = About.read(folder)
+        code = about.lang_token if about.lang == lang and about.lang_token else lang
+        for clip in clips:  # only timestamps take it past 30 s
+            untimed = ["--no-timestamps"] * (len(clip) <= 30 * SAMPLE_RATE)
+            yield from transcribe(folder, [clip], code, *_search(beam_size), *untimed)
 
     def usage(self, tuned: Tuned, code: str | None) -> str:
         words = " ".join(call(Path(), code))
         return f"```sh\n{words} audio.wav\n```\n\nWithout `-l`, whisper.cpp expects English."
 
 
-def transcribe(folder: Path, clips: list[Wave], code: str | None) -> list[str]:
+def transcribe(folder: Path, clips: Sequence[Wave], code: str | None, *options: str) -> list[str]:
     with TemporaryDirectory() as scratch:
         files = []
         for number, clip in enumerate(clips):
             files.append(Path(scratch, f"{number}.wav"))
             soundfile.write(files[-1], clip, SAMPLE_RATE)
-        command = [*call(folder, code), "-t", str(thread_count()), *map(str, files)]
+        command = [*call(folder, code), *options, "-t", str(thread_count()), *map(str, files)]
         result = subprocess.run(command, capture_output=True, check=False)
         texts = [Path(f"{file}.txt") for file in files]
         if result.returncode or not all(map(Path.exists, texts)):
@@ -101,6 +114,11 @@ def transcribe(folder: Path, clips: list[Wave], code: str | None) -> list[str]:
 
 def call(folder: Path, code: str | None) -> list[str]:
     return [PROGRAM, "-m", str(folder / _FILE), "-l", code or "en", "-otxt"]
+
+
+def _search(beam_size: int) -> list[str]:
+    """It still samples to get out of a loop, but not for being unsure."""
+    return ["--beam-size", str(beam_size), "--best-of", "1", "--logprob-thold", "-100"]
 
 
 def _numbers(*values: int) -> bytes:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from asrtune.corpus.audio import Wave
-from asrtune.export.format import Format, Tuned, python_usage
+from asrtune.export.format import Format, Tuned, family_usage
+from asrtune.models.about import TRAINED_ON
 
 
 class Hub(Format):
@@ -15,7 +16,7 @@ class Hub(Format):
         return tuned.family.library
 
     def write(self, tuned: Tuned, out: Path) -> None:
-        shutil.copytree(tuned.folder, out)
+        shutil.copytree(tuned.folder, out, ignore=shutil.ignore_patterns(TRAINED_ON))
 
     def transcribe(
         self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
@@ -23,4 +24,4 @@ class Hub(Format):
         return tuned.family.stock()(str(folder), clips, code)
 
     def usage(self, tuned: Tuned, code: str | None) -> str:
-        return python_usage(tuned.family.stock(), code)
+        return family_usage(tuned, code)

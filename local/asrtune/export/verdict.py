@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from asrtune.scoring.bootstrap import MIN_UTTERANCES, TOLERANCE_POINTS, paired_gain, telling_metric
+from asrtune.scoring.bootstrap import MIN_UTTERANCES, TOLERANCE_POINTS, paired_gain
 from asrtune.scoring.counts import Score
 
 _GROSS_POINTS = 50  # a loss that even a few utterances show
@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
 
     @classmethod
     def of(cls, trained: Score, exported: Score) -> "Verdict":
-        metric, count = telling_metric(trained), len(trained.pairs)
+        metric, count = trained.metric, len(trained.pairs)
         before, gain = trained.total.rate(metric), paired_gain(trained, exported, metric)
         is_enough = count >= MIN_UTTERANCES
         verdict = cls(

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from asrtune.config import Section
 from asrtune.errors import UserError
@@ -11,6 +11,7 @@ from asrtune.files import read_record, write_record
 from asrtune.models.runtime import Precision
 
 _NAME = "asrtune.json"
+TRAINED_ON = "trained_on"  # the file in a model's folder that no export may take along
 
 
 class About(Section):
@@ -20,6 +21,8 @@ class About(Section):
     languages: tuple[str, ...] = ()
     lang_token: str | None = None
     base_model: dict[str, str] | None = None
+    ancestry: tuple[dict[str, str], ...] = ()  # that model, then its own base, and so on
+    licence: dict[str, str] = Field(default={})  # of the base model, as the hub's metadata has it
     # These two are what validation showed to cost nothing.
     short_window_seconds: float = 0  # the longest clip to hear in a short window
     precision: Precision = "fp32"  # on a CPU

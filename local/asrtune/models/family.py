@@ -1,7 +1,7 @@
 """The part of a model family's interface that needs no weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,6 +37,10 @@ class Labeller(Rebuilt, ABC):
     def language_code(self, lang: str) -> str | None:
         """What the model is told of the language, if it is told anything."""
         return None
+
+    def lacks(self, lang: str) -> bool:
+        """Whether the model's own list of languages shows that this one is new to it."""
+        return False
 
     @abstractmethod
     def measure(self, text: str, lang: str, text_ctc: str = "") -> Measure:
@@ -97,8 +101,32 @@ class Family(ABC):
         small = [*folder.glob("*.json"), *folder.glob("*.txt")]
         return [file for file in small if not file.name.endswith(".index.json")]
 
-    def default_conf(self, folder: Path, lang: str) -> dict[str, Any]:
-        """Values of `model_conf` that follow from the language."""
+    @abstractmethod
+    def example(self, folder: Path, language: str | None, base: str) -> str:
+        """Return the code for a card, which prints the text of `audio` with the model in `.`.
+
+        With a `base`, which is the arguments that name that model, `.` has an adapter for it.
+        """
+
+    @abstractmethod
+    def merge_adapter(self, adapter: Path, base: Path, out: Path) -> None:
+        """Write into `out` the model that a PEFT adapter makes of its base."""
+
+    def suggestions(self, lang: str, on_gpu: bool) -> list[str]:
+        """Return the models on the hub that are worth a try for this language and machine."""
+        return []
+
+    def default_conf(
+        self,
+        folder: Path,
+        lang: str,
+        given: Collection[str] = (),
+        texts: Callable[[], Texts] | None = None,
+    ) -> dict[str, Any]:
+        """Values of `model_conf` that follow from the language, or from the `texts` to train on.
+
+        `given` has the keys that the user has set, which need none.
+        """
         return {}
 
     def default_method(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
@@ -15,7 +16,6 @@ from asrtune.errors import UserError
 
 if TYPE_CHECKING:
     from asrtune.config import LoraConfig
-    from asrtune.models.source import ModelSource
 
 
 def add_adapters(
@@ -70,16 +70,33 @@ def halve_frozen(network: nn.Module, dtype: torch.dtype) -> None:
 
 
 def save_adapters(
-    weights: Mapping[str, Tensor], config: "LoraConfig", base: "ModelSource", folder: Path
+    weights: Mapping[str, Tensor], config: "LoraConfig", base: Mapping[str, str], folder: Path
 ) -> None:
-    """In PEFT's layout, with whatever else was trained, such as a new head."""
+    """In PEFT's layout, with whatever else was trained, such as a new head.
+
+    `base` has the model's name, and its revision if it is on the hub.
+    """
     targets = sorted({name.partition(".lora_A.")[0] for name in weights if ".lora_A." in name})
     settings = _settings(config, targets)
-    settings.base_model_name_or_path, settings.inference_mode = base.public["name"], True
-    settings.revision = base.revision if base.is_on_hub else None
+    settings.base_model_name_or_path, settings.inference_mode = base["name"], True
+    settings.revision = base.get("revision")
     settings.save_pretrained(str(folder))
     named = {f"base_model.model.{k.replace('.default.', '.')}": v for k, v in weights.items()}
     save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
+
+
+def merge_saved(network: Any, folder: Path) -> Any:
+    """Return `network` with the adapter that PEFT saved in `folder` merged into it."""
+    import peft
+
+    network.get_input_embeddings = nn.Identity  # PEFT asks, and some models would raise
+    try:
+        return peft.PeftModel.from_pretrained(
+            network, folder, torch_device="cpu"
+        ).merge_and_unload()
+    except (ValueError, RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(f"The adapter in {folder} does not fit its base model: {cause}") from None
 
 
 def _settings(config: "LoraConfig", targets: list[str]) -> Any:

@@ -1,13 +1,19 @@
 """Weights in transformers' layout."""
 
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from transformers import AutoConfig
 from transformers.utils import logging
 
 from asrtune.errors import UserError
+
+_TOKENIZER = re.compile(r"token|vocab|merges")
+_NOT_OF_A_MODEL = re.compile(r"^adapter_|^trainer_|\.index\.json$")
 
 
 def load_pretrained(kind: Any, folder: Path, **options: Any) -> tuple[Any, list[str]]:
@@ -28,3 +34,20 @@ def load_pretrained(kind: Any, folder: Path, **options: Any) -> tuple[Any, list[
             f"The weights in {folder} are damaged ({error}). Fetch them again."
         ) from None
     return network, sorted(report["missing_keys"])
+
+
+def merge_pretrained(kind: Any, adapter: Path, base: Path, out: Path) -> None:
+    """An adapter may bring its own files, such as a vocabulary and the config of a new head."""
+    from asrtune.models.lora import merge_saved
+
+    small = [
+        f for folder in (base, adapter) for f in (*folder.glob("*.json"), *folder.glob("*.txt"))
+    ]
+    if any(adapter.glob("tokenizer_config.json")):  # one tokenizer's files must not meet another's
+        small = [f for f in small if f.parent == adapter or not _TOKENIZER.search(f.name)]
+    files = {f.name: f for f in small if not _NOT_OF_A_MODEL.search(f.name)}
+    config = AutoConfig.from_pretrained(files["config.json"].parent, trust_remote_code=False)
+    network, _ = load_pretrained(kind, base, config=config, ignore_mismatched_sizes=True)
+    merge_saved(network, adapter).save_pretrained(out)
+    for name in files.keys() - {"config.json"}:
+        shutil.copyfile(files[name], out / name)

@@ -13,7 +13,8 @@ from asrtune.errors import UserError
 from asrtune.files import atomically, digest, signature
 from asrtune.models.packed import META, named_files
 
-_SMALL_FILES = ["*.json", "*.txt", "*.yaml", "*bpe.model", "*feats_stats.npz"]
+CARD, LOCAL = "README.md", "local-"  # the second begins the revision of what is not on the hub
+_SMALL_FILES = ["*.json", "*.txt", "*.yaml", "*bpe.model", "*feats_stats.npz", CARD]
 _WEIGHTS = (  # in order of preference; transformers opens the second kind with weights_only
     ["model.safetensors", "model-*.safetensors"],
     ["pytorch_model.bin", "pytorch_model-*.bin"],
@@ -35,13 +36,13 @@ class ModelSource(Section):
         """A hub name is not a version, so an experiment keeps the revision that it began with."""
         if (path := Path(name)).is_absolute():
             if unpack_in and path.suffix.lower() == ".zip" and path.is_file():
-                revision = f"local-{digest(signature(path))}"
+                revision = LOCAL + digest(signature(path))
                 return cls(name=name, revision=revision, folder=_unpack(path, unpack_in / revision))
             if not path.is_dir():
                 raise UserError(f"The model {name} is not a folder or a .zip.")
             files = [*filter(Path.is_file, path.iterdir()), *named_files(path).values()]
             state = {str(file.relative_to(path)): signature(file) for file in files}
-            return cls(name=name, revision=f"local-{digest(state)}", folder=path)
+            return cls(name=name, revision=LOCAL + digest(state), folder=path)
         known = earlier if earlier and earlier.name == name else None
         if known and known.folder.is_dir():
             return known
@@ -50,14 +51,22 @@ class ModelSource(Section):
 
     @property
     def is_on_hub(self) -> bool:
-        return not Path(self.name).is_absolute()
+        return not self.revision.startswith(LOCAL)
 
     @property
-    def public(self) -> dict[str, str]:
-        """For files that may be published, and so name no folder of this machine."""
+    def label(self) -> str:
+        """A short name for the user's own tables: its name on the hub, or its tag or folder."""
         path = Path(self.name)
-        last = path.parent.name if path.name == "model" else path.name
-        return {"name": self.name if self.is_on_hub else last, "revision": self.revision}
+        if not path.is_absolute():
+            return self.name
+        if path.parent.name == "export":
+            return f"{path.parent.parent.name}/{path.name}"
+        return path.parent.name if path.name == "model" else path.name
+
+    def fetch(self, patterns: list[str]) -> None:
+        """Make sure of some more of its files, where it is on the hub and has them."""
+        if self.is_on_hub and not any(any(self.folder.glob(pattern)) for pattern in patterns):
+            _download(self.name, self.revision, patterns)
 
     def fetch_weights(self, extra: Sequence[str] = ()) -> None:
         named = [str(file.relative_to(self.folder)) for file in named_files(self.folder).values()]

@@ -1,6 +1,6 @@
 """A model in a runtime that is not asrtune's, called as its users would call it.
 
-A `Stock` function stands alone, since the model card prints the very code that checked an export.
+A `Stock` function checks an export. It decodes greedily, as the trained model's validation did.
 """
 
 from collections.abc import Iterable, Iterator

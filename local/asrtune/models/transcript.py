@@ -22,8 +22,11 @@ class Transcript(NamedTuple):
     language_share: float | None = None  # and the probability of the one that was asked for
 
 
-def write_transcripts(path: Path, transcripts: Mapping[str, Transcript]) -> None:
-    write_record(path, {"clips": transcripts})
+def write_transcripts(
+    path: Path, transcripts: Mapping[str, Transcript], seconds: float = 0
+) -> None:
+    """`seconds` is how long the decoding took, if that was timed."""
+    write_record(path, {"seconds": seconds, "clips": transcripts})
 
 
 def read_transcripts(path: Path) -> dict[str, Transcript]:

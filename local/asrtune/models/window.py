@@ -51,4 +51,5 @@ class Window(NamedTuple):
     # tries such words too, and would run on with them until a loop outscored saying nothing.
     false_start: str = ""
     bpe_dropout: float = 0.0
+    is_only_language: bool = False  # of all that the model is trained on
     seed: int = 0  # for the draws that a family makes itself, such as those of BPE dropout

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from unicodedata import bidirectional
 
@@ -12,10 +12,12 @@ import soundfile
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import Utterance
 from asrtune.scoring.alignment import align, mark
-from asrtune.scoring.counts import Score
+from asrtune.scoring.counts import Numbers, Score
 from asrtune.scoring.normalise import split_words
 
 HEARD_SECONDS = 30
+DOUBTFUL = "Doubtful references: listen, and correct those that are wrong"
+_MAX_DOUBTS = 20
 _SHOWN_WORDS, _SHOWN_LETTERS = 120, 600
 _MP3_COMPRESSION = 0.9  # 24 kbit/s. Every browser plays MP3
 
@@ -40,33 +42,55 @@ class Example(NamedTuple):
         return "ltr" if next(kinds, "L") == "L" else "rtl"
 
 
-def choose(
-    base: Score, tuned: Score, clips: Mapping[str, Utterance], count: int
+def changes(
+    scores: Mapping[str, Score], doubtful: Sequence[str], clips: Mapping[str, Utterance], count: int
 ) -> dict[str, list[Example]]:
-    """By heading. None is listed twice."""
-    before, after = (result.errors_and_lengths(base.metric)[0] for result in (base, tuned))
-    unchanged_or_better = np.where(after <= before, after, 0)
-    rankings = {"Most improved": before - after, "Most worsened": after - before}
-    rankings["Still most wrong"] = unchanged_or_better
-    chosen, taken = {}, set[int]()
-    for heading, merit in rankings.items():
+    """Choose examples, by heading, of what became of the first system's errors in the second."""
+    before, after = map(_errors, scores.values())
+    merits = {"Most improved": before - after, "Most worsened": after - before}
+    merits["Still most wrong"] = np.where(after <= before, after, 0)
+    return _choose(scores, doubtful, merits, clips, count)
+
+
+def differences(
+    scores: Mapping[str, Score], doubtful: Sequence[str], clips: Mapping[str, Utterance], count: int
+) -> dict[str, list[Example]]:
+    """Choose examples, by heading, for several systems of which the first is the best."""
+    errors = np.array([_errors(result) for result in scores.values()])
+    merits = {"Where the models differ most": np.ptp(errors, axis=0)} if len(scores) > 1 else {}
+    merits["Most wrong in the best model"] = errors[0]
+    return _choose(scores, doubtful, merits, clips, count)
+
+
+def _choose(
+    scores: Mapping[str, Score],
+    doubtful: Sequence[str],
+    merits: Mapping[str, Numbers],
+    clips: Mapping[str, Utterance],
+    count: int,
+) -> dict[str, list[Example]]:
+    """`merits` has, for each heading, a number for each utterance. None is listed twice."""
+    first, errors = next(iter(scores.values())), {k: _errors(s) for k, s in scores.items()}
+    numbers = {pair.id: n for n, pair in enumerate(first.pairs)}
+    places = {DOUBTFUL: [numbers[key] for key in doubtful[:_MAX_DOUBTS]]} if doubtful else {}
+    for heading, merit in merits.items():
+        taken = {n for some in places.values() for n in some}
         best = np.argsort(-merit, kind="stable")[: count + len(taken)].tolist()
-        places = [n for n in best if merit[n] > 0 and n not in taken][:count]
-        taken.update(places)
-        chosen[heading] = [
-            Example(
-                clip := clips[base.pairs[n].id],
-                _shortened(clip.text),
-                {
-                    "base": (int(before[n]), _compared(*base.pairs[n][1:])),
-                    "tuned": (int(after[n]), _compared(*tuned.pairs[n][1:])),
-                },
-                bool(base.unspaced[n]),
-                _mp3(clip.load()),
-            )
-            for n in places
-        ]
-    return chosen
+        places[heading] = [n for n in best if merit[n] > 0 and n not in taken][:count]
+
+    def example(n: int) -> Example:
+        clip = clips[first.pairs[n].id]
+        heard = {k: (int(errors[k][n]), _compared(*s.pairs[n][1:])) for k, s in scores.items()}
+        return Example(
+            clip, _shortened(clip.text), heard, bool(first.unspaced[n]), _mp3(clip.load())
+        )
+
+    return {heading: list(map(example, some)) for heading, some in places.items()}
+
+
+def _errors(result: Score) -> Numbers:
+    errors: Numbers = result.errors_and_lengths(result.metric)[0]
+    return errors
 
 
 def _compared(reference: str, hypothesis: str) -> list[Word]:

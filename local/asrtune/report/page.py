@@ -1,14 +1,20 @@
 """Filling in the template, which escapes whatever it is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jinja2
 
-from asrtune.report.charts import Axis, Chart
-from asrtune.report.examples import HEARD_SECONDS, Example
+from asrtune.report.charts import Axis
+from asrtune.report.examples import HEARD_SECONDS
+from asrtune.scoring import ranking, report
 from asrtune.scoring.checks import check_rows
-from asrtune.scoring.report import Results, base_and_tuned, largest_groups, remarks, size, spread
+
+_HELPERS = (
+    Axis, check_rows, ranking.extent, ranking.in_order, ranking.ranking_remarks,
+    ranking.ranking_rows, report.base_and_tuned, report.largest_groups, report.remarks,
+    report.short_labels, report.size, report.spread,
+)  # fmt: skip
 
 
 class Omission(NamedTuple):
@@ -21,14 +27,8 @@ class Omission(NamedTuple):
     listing: str  # the file that has them all
 
 
-def render(
-    results: Results,
-    facts: Sequence[str],
-    charts: Sequence[Chart],
-    omissions: Sequence[Omission],
-    examples: Mapping[str, Mapping[str, Sequence[Example]]],
-) -> str:
-    """`results` is results.json, and `examples` are by test set and heading."""
+def render(template: str, **values: object) -> str:
+    """Fill in tuned.html or ranking.html. The comment at the top of each names its values."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("asrtune.report", "."),
         autoescape=True,
@@ -36,13 +36,6 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (Axis, base_and_tuned, check_rows, largest_groups, remarks, size, spread)
-    return environment.get_template("template.html").render(
-        {helper.__name__: helper for helper in helpers},
-        results=results,
-        facts=facts,
-        charts=charts,
-        omissions=omissions,
-        examples=examples,
-        heard_seconds=HEARD_SECONDS,
-    )
+    environment.globals |= {helper.__name__: helper for helper in _HELPERS}
+    environment.globals["heard_seconds"] = HEARD_SECONDS
+    return environment.get_template(template).render(values)

@@ -1,8 +1,8 @@
 """Word and character errors of hypotheses against references."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cpdist
 
-from asrtune.scoring.normalise import is_unspaced, normalise, splitter
+from asrtune.scoring.normalise import is_unspaced, splitter
+from asrtune.scoring.normalisers import BASIC, Normaliser
 
 Metric = Literal["wer", "cer"]
 Numbers = NDArray[np.int64]
+
+_UNSETTLED_WORD_BREAKS = ("ko",)  # they have spaces, but writers do not agree where
+_NEW_FROM_WER = 80  # near 100, a word error rate hardly moves, whatever is written
 
 
 class Counts(NamedTuple):
@@ -52,12 +56,18 @@ class Score:
     pairs: list[Pair]  # in the order of the references
     counts: Numbers  # a row of `Counts` for each
     unspaced: NDArray[np.bool_]  # for each, whether its language is written without spaces
+    langs: NDArray[np.str_]
     missing: list[str]  # ids that had no hypothesis
+    new_languages: Collection[str] = ()  # to the base model
 
     @property
     def metric(self) -> Metric:
-        """The one that this text is judged by. Among other scripts, unspaced letters are words."""
-        return "cer" if len(self.unspaced) and self.unspaced.all() else "wer"
+        """CER, if each language is new or has no settled word breaks.
+
+        Among other scripts, the letters of an unspaced one count as words.
+        """
+        named = np.isin(self.langs, [*self.new_languages, *_UNSETTLED_WORD_BREAKS])
+        return "cer" if len(named) and (self.unspaced | named).all() else "wer"
 
     @property
     def total(self) -> Counts:
@@ -74,7 +84,17 @@ class Score:
     def part(self, members: Sequence[int]) -> "Score":
         pairs = [self.pairs[n] for n in members]
         missing = sorted({pair.id for pair in pairs}.intersection(self.missing))
-        return Score(pairs, self.counts[members], self.unspaced[members], missing)
+        rows = self.counts[members], self.unspaced[members], self.langs[members]
+        return Score(pairs, *rows, missing, self.new_languages)
+
+    def with_new_languages(self, langs: Collection[str]) -> "Score":
+        return replace(self, new_languages=langs)
+
+    def failed_languages(self) -> set[str]:
+        """Return those in which so few words are right that they count as new to this model."""
+        parts = {str(lang): self.counts[self.langs == lang] for lang in np.unique(self.langs)}
+        rates = {lang: Counts(*part.sum(axis=0)).rate("wer") for lang, part in parts.items()}
+        return {lang for lang, rate in rates.items() if rate >= _NEW_FROM_WER}
 
     def as_dict(self) -> dict[str, Any]:
         about = {"metric": self.metric, "utterances": len(self.pairs), "missing": self.missing}
@@ -85,12 +105,14 @@ def score(
     references: Mapping[str, str],
     hypotheses: Mapping[str, str],
     lang: str | Mapping[str, str],
-    normaliser: Callable[[str, str], str] = normalise,
+    normaliser: Normaliser = BASIC,
 ) -> Score:
     """Score every reference, in one language or each in its own. No hypothesis is an empty one."""
     langs = [lang] * len(references) if isinstance(lang, str) else [lang[key] for key in references]
-    said = list(map(normaliser, references.values(), langs))
-    heard = list(map(normaliser, (hypotheses.get(key, "") for key in references), langs))
+    said = list(map(normaliser.apply, references.values(), langs))
+    heard = list(map(normaliser.apply, (hypotheses.get(key, "") for key in references), langs))
+    if normaliser.reconcile:
+        heard = list(map(normaliser.reconcile, said, heard, langs))
     by_lang = defaultdict(list)
     for code, text in zip(langs, said, strict=True):
         by_lang[code].append(text)
@@ -101,6 +123,7 @@ def score(
         pairs=list(map(Pair._make, zip(references, said, heard, strict=True))),
         counts=np.array(columns, np.int64).T,
         unspaced=np.array(unspaced, bool),
+        langs=np.array(langs, str),
         missing=[key for key in references if key not in hypotheses],
     )
 

@@ -3,29 +3,41 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from asrtune.scoring.alignment import confusions, write_alignments
-from asrtune.scoring.bootstrap import interval, paired_gain
-from asrtune.scoring.counts import Metric, Score, score
-from asrtune.scoring.normalise import as_written
-from asrtune.scoring.normalisers import Normaliser
+from asrtune.scoring.bootstrap import group_numbers, interval, paired_gain
+from asrtune.scoring.counts import Metric, Numbers, Score, score
+from asrtune.scoring.doubts import doubtful
+from asrtune.scoring.normalisers import RAW, Normaliser
 
+_METRICS: tuple[Metric, ...] = ("wer", "cer")
 _BAND_EDGES_SECONDS = (2, 5, 10, 20, 30)
 _BANDS = ("0-2 s", "2-5 s", "5-10 s", "10-20 s", "20-30 s", "over 30 s")
 
 
 @dataclass(frozen=True)
 class References:
-    """Each mapping is by utterance id. The last two have only what is known."""
+    """Each mapping is by utterance id. The last three have only what is known."""
 
     texts: Mapping[str, str]
     langs: Mapping[str, str]
     speakers: Mapping[str, str] = field(default_factory=dict)
     seconds: Mapping[str, float] = field(default_factory=dict)
+    recordings: Mapping[str, str] = field(default_factory=dict)
+
+    def only(self, ids: Collection[str]) -> "References":
+        return replace(self, texts={key: text for key, text in self.texts.items() if key in ids})
+
+    def resampled(self, result: Score) -> tuple[str, Numbers | None]:
+        """Return what an interval draws: speakers if they are enough, else recordings, or clips."""
+        for unit, labels in (("speaker", self.speakers), ("recording", self.recordings)):
+            if (groups := group_numbers(result, labels)) is not None:
+                return unit, groups
+        return "clip", None
 
     @cached_property
     def groups(self) -> dict[str, dict[str, list[int]]]:
@@ -45,42 +57,82 @@ class References:
         return dict(sorted(members.items()))
 
 
+def score_systems(
+    references: References,
+    systems: Mapping[str, Mapping[str, str]],
+    normaliser: Normaliser,
+    new_languages: Collection[str] | None = None,
+) -> dict[str, Score]:
+    """Where no validation set has named the `new_languages`, the first system's errors do."""
+    scores = {
+        name: score(references.texts, texts, references.langs, normaliser)
+        for name, texts in systems.items()
+    }
+    if new_languages is None:
+        new_languages = next(iter(scores.values())).failed_languages()
+    return {name: result.with_new_languages(new_languages) for name, result in scores.items()}
+
+
 def evaluate(
     references: References,
     systems: Mapping[str, Mapping[str, str]],
     normaliser: Normaliser,
     seen: Collection[str] = (),
     folders: Mapping[str, Path] | None = None,
+    new_languages: Collection[str] | None = None,
 ) -> dict[str, Any]:
     """An object for each system's hypotheses, and the gain of the second over the first.
 
     `seen` has the ids whose sentences were trained on; the others are then also scored alone.
     Alignments are written to `folders`.
     """
-    scores = {
-        name: score(references.texts, texts, references.langs, normaliser.apply)
-        for name, texts in systems.items()
-    }
-    results = {
-        name: _describe(references, scores[name], systems[name], normaliser) for name in scores
-    }
+    scores = score_systems(references, systems, normaliser, new_languages)
+    results = _rates_and_gain(references, scores)
+    for name, result in scores.items():
+        results[name] |= details(references, result, systems[name], normaliser)
     for name, folder in (folders or {}).items():
         write_alignments(folder, scores[name], references.speakers)
-    results |= _gain(list(scores.values()))
+    if len(scores) > 1:
+        first, second, *_ = scores
+        raw = [results[name]["raw"][scores[first].metric] for name in (first, second)]
+        results["style_gain"] = round(raw[0] - raw[1] - results["gain"]["points"], 4)
+        results["doubtful"] = doubtful(scores[first], scores[second])
     unseen = [n for n, key in enumerate(references.texts) if key not in seen]
     if 0 < len(unseen) < len(references.texts):
         parts = {name: result.part(unseen) for name, result in scores.items()}
-        results["unseen"] = {name: _with_interval(part) for name, part in parts.items()}
-        results["unseen"] |= _gain(list(parts.values()))
+        results["unseen"] = _rates_and_gain(references, parts)
     return results
 
 
-def _describe(
+def rates(references: References, result: Score) -> dict[str, Any]:
+    """Return the counts and the rates, with their intervals and what those were drawn from."""
+    unit, groups = references.resampled(result)
+    voices = {references.speakers.get(pair.id) for pair in result.pairs}
+    resampled = {
+        "unit": unit,
+        "count": len(result.pairs) if groups is None else int(groups.max()) + 1,
+        "speakers": None if None in voices else len(voices),
+    }
+    ends = {metric: list(interval(result, metric, groups)) for metric in _METRICS}
+    return result.as_dict() | {"interval": ends, "resampled": resampled}
+
+
+def _rates_and_gain(references: References, scores: Mapping[str, Score]) -> dict[str, Any]:
+    first, *others = scores.values()
+    results = {name: rates(references, result) for name, result in scores.items()}
+    if others:
+        groups = references.resampled(first)[1]
+        gains = {m: paired_gain(first, others[0], m, groups)._asdict() for m in _METRICS}
+        results |= {"gain": gains[first.metric], "wer_gain": gains["wer"], "cer_gain": gains["cer"]}
+    return results
+
+
+def details(
     references: References, result: Score, hypotheses: Mapping[str, str], normaliser: Normaliser
 ) -> dict[str, Any]:
-    return _with_interval(result) | {
+    return {
         "normaliser": normaliser.name,
-        "raw": score(references.texts, hypotheses, references.langs, as_written).total.as_dict(),
+        "raw": score(references.texts, hypotheses, references.langs, RAW).total.as_dict(),
         "by": {
             way: {name: _brief(result.part(members)) for name, members in groups.items()}
             for way, groups in references.groups.items()
@@ -89,18 +141,6 @@ def _describe(
     }
 
 
-def _with_interval(result: Score) -> dict[str, Any]:
-    intervals = {"wer": list(interval(result, "wer")), "cer": list(interval(result, "cer"))}
-    return result.as_dict() | {"interval": intervals}
-
-
 def _brief(result: Score) -> dict[str, Any]:
     whole = result.as_dict()
     return {key: whole[key] for key in ("wer", "cer", "metric", "utterances", "words")}
-
-
-def _gain(scores: list[Score]) -> dict[str, Any]:
-    if len(scores) < 2:
-        return {}
-    metrics: dict[str, Metric] = {"gain": scores[0].metric, "cer_gain": "cer"}
-    return {key: paired_gain(scores[0], scores[1], m)._asdict() for key, m in metrics.items()}

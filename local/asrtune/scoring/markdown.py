@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
+from asrtune.progress import some_of
 from asrtune.scoring.checks import check_rows
-from asrtune.scoring.report import Results, Systems, largest_groups, remarks, spread
+from asrtune.scoring.ranking import extent, in_order, ranking_remarks, ranking_rows
+from asrtune.scoring.report import Results, Systems, largest_groups, remarks, short_labels, spread
 
-_MAX_CONFUSIONS = 10
+_MAX_CONFUSIONS, _MAX_DOUBTS = 10, 30
 
 
 def markdown(
@@ -27,6 +29,17 @@ def markdown(
     return "\n\n".join(blocks) + "\n"
 
 
+def ranking_markdown(title: str, results: Results) -> str:
+    header, *rows = ranking_rows(results)
+    blocks = [f"# RESULTS: {escape(title)}", extent(results), table(header, rows)]
+    blocks += map(escape, ranking_remarks(results))
+    models = {row["label"]: row for row in in_order(results)}
+    scores = {f"model {n}": row for n, row in enumerate(models.values())}
+    systems = Systems(dict(zip(scores, models, strict=True)))
+    blocks += _sections(scores | {"doubtful": results["doubtful"]}, systems)
+    return "\n\n".join(blocks) + "\n"
+
+
 def _sections(scores: Results, systems: Systems) -> Iterator[str]:
     labels = systems.labels
     yield _totals(scores, systems)
@@ -35,14 +48,17 @@ def _sections(scores: Results, systems: Systems) -> Iterator[str]:
         for key, label in labels.items()
     )
     yield from ("### Raw: case and punctuation count", table(["model", "WER", "CER"], raw))
+    if doubts := scores.get("doubtful"):
+        yield from ("### Doubtful references", escape(some_of(doubts, _MAX_DOUBTS)))
     if "unseen" in scores:
         yield from ("### Sentences that are not in training", _totals(scores["unseen"], systems))
     for way, groups in scores[next(iter(labels))]["by"].items():
         if len(groups) > 1:
             largest = largest_groups(groups)
             cut = f": the {len(largest)} with most words" if len(groups) > len(largest) else ""
+            short = short_labels(largest)
             rows = (
-                [name, group["utterances"], group["words"], group["metric"].upper()]
+                [short[name], group["utterances"], group["words"], group["metric"].upper()]
                 + [scores[key]["by"][way][name][group["metric"]] for key in labels]
                 for name, group in largest.items()
             )

@@ -17,8 +17,11 @@ _READ_ALOUD = "'%&#@"  # the apostrophe only inside a word
 _JOINERS = "\u200c\u200d"  # spelling in Persian and in Indic scripts; other format marks are not
 
 
-class _Plain(dict[int, str]):
+class Plain(dict[int, str]):
     """For str.translate, which is several times faster than a pattern of Unicode classes."""
+
+    def __init__(self, kept: str = "") -> None:
+        super().__init__({ord("\u2019"): "'", ord("\u02bc"): "'"} | {ord(c): c for c in kept})
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -31,9 +34,7 @@ class _Plain(dict[int, str]):
         return character
 
 
-@cache
-def _plain(kept: str) -> _Plain:
-    return _Plain({ord("\u2019"): "'", ord("\u02bc"): "'"} | {ord(c): c for c in kept})
+_plain = cache(Plain)
 
 
 def normalise(text: str, lang: str) -> str:
@@ -50,9 +51,12 @@ def lower_case(text: str, lang: str) -> str:
 
 def without_punctuation(text: str, kept: str = "") -> str:
     text = text.translate(_plain(kept))
-    if "'" in text and "'" not in kept:
-        text = _OUTER_APOSTROPHE.sub(" ", text)
-    return " ".join(text.split())
+    return " ".join(text.split()) if "'" in kept else without_outer_apostrophes(text)
+
+
+def without_outer_apostrophes(text: str) -> str:
+    """Those are quotes. Spaces are made single too."""
+    return " ".join((_OUTER_APOSTROPHE.sub(" ", text) if "'" in text else text).split())
 
 
 def as_written(text: str, lang: str) -> str:

@@ -6,24 +6,30 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from asrtune.errors import UserError
-from asrtune.scoring.normalise import normalise
+from asrtune.scoring.normalise import as_written, normalise
+from asrtune.scoring.numbers import with_numbers_of
+from asrtune.scoring.spelling import in_one_spelling
 
-Choice = Literal["basic", "whisper_english"]
+Choice = Literal["basic", "asrtune-1", "asrtune-2", "whisper_english"]
 _SPELLINGS = ("openai/whisper-tiny", "normalizer.json")  # British to American; alike in every size
 
 
 class Normaliser(NamedTuple):
     name: str  # recorded in results; a change of rules gets a new number
     apply: Callable[[str, str], str]  # to a text and its language
+    # From a normalised reference, hypothesis and language, to the hypothesis that is scored.
+    reconcile: Callable[[str, str, str], str] | None = None
 
 
-BASIC = Normaliser("asrtune-1", normalise)
+RAW = Normaliser("raw", as_written)
+BASIC = Normaliser("asrtune-2", in_one_spelling, with_numbers_of)
+_OWN = {"basic": BASIC, BASIC.name: BASIC, "asrtune-1": Normaliser("asrtune-1", normalise)}
 
 
 def load_normaliser(choice: str) -> Normaliser:
     """Whisper's rules would delete other scripts' vowel signs, so they get English text alone."""
-    if choice == "basic":
-        return BASIC
+    if choice in _OWN:
+        return _OWN[choice]
     from huggingface_hub import hf_hub_download
     from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 

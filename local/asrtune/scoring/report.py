@@ -1,12 +1,15 @@
 """The objects of results.json, in words and as a table for the terminal."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from asrtune.progress import as_table, some_of
 from asrtune.scoring.bootstrap import MIN_UTTERANCES
 
 _MAX_GROUPS = 30
+_LABEL_CHARACTERS = 32
+_NOTICEABLE_POINTS = 0.5
 
 Results = Mapping[str, Any]
 
@@ -44,20 +47,53 @@ def summary(name: str, scores: Results, systems: Systems) -> str:
 
 def remarks(scores: Results, systems: Systems) -> list[str]:
     """The verdict, then all that qualifies it."""
-    lines = [_verdict(scores, systems)] if "gain" in scores else []
-    if "gain" in scores and scores["cer_gain"]["verdict"] != scores["gain"]["verdict"]:
-        lines.append(f"By characters: {_verdict(scores, systems, 'cer_gain')}")
     keys = list(systems.labels)
+    lines = [verdict(scores, systems), *_qualifiers(scores, systems)] if "gain" in scores else []
+    lines += filter(None, [scope(scores[keys[0]])])
     total, shared = scores[keys[0]]["utterances"], scores.get("shared_with_training", {})
     lines += describe_overlap("test", total, shared)
     if unseen := scores.get("unseen"):
-        lines.append(f"On unseen sentences ({size(unseen[keys[0]])}): {_verdict(unseen, systems)}")
+        lines.append(f"On unseen sentences ({size(unseen[keys[0]])}): {verdict(unseen, systems)}")
     elif shared.get("sentence") == total:
         lines.append("So this score does not tell how the model does on new sentences.")
     for key, label in systems.labels.items():
         if scores[key]["missing"]:
             lines.append(f"{label}: {name_missing(scores[key]['missing'])}")
     return lines
+
+
+def scope(row: Results) -> str:
+    """Say whom the intervals speak for. Results of format 1 may not record that."""
+    if not (drawn := row.get("resampled")):
+        return ""
+    if drawn["unit"] == "speaker":
+        return f"The intervals draw whole speakers, of which there are {drawn['count']}."
+    units = f"The intervals draw the {drawn['count']} {drawn['unit']}s"
+    if drawn["speakers"] is None:
+        return f"{units}. No speakers are named, so the result may hold for these voices only."
+    if drawn["speakers"] == 1:
+        return f"{units}. All are of one speaker, so the result speaks for that voice only."
+    voices = f"these {drawn['speakers']} voices"
+    return f"{units}. The speakers are too few to draw, so the result speaks for {voices} only."
+
+
+def _qualifiers(scores: Results, systems: Systems) -> Iterator[str]:
+    first = scores[next(iter(systems.labels))]
+    if scores["cer_gain"]["verdict"] != scores["gain"]["verdict"]:
+        yield f"By characters: {verdict(scores, systems, 'cer')}"
+    if scores.get("wer_gain", scores["gain"])["verdict"] != scores["gain"]["verdict"]:
+        yield f"By words: {verdict(scores, systems, 'wer')}"
+    if abs(style := scores.get("style_gain", 0)) >= _NOTICEABLE_POINTS:
+        yield (
+            f"As written, the gain in {first['metric'].upper()} is "
+            f"{scores['gain']['points'] + style:.1f} points. Of those, {style:.1f} are style alone "
+            "(case, punctuation, numbers and spelling habits), which the verdict does not count."
+        )
+    if doubts := scores.get("doubtful"):
+        yield (
+            f"Doubtful references, where both agree on another text: {len(doubts)} of "
+            f"{first['utterances']}. They count all the same."
+        )
 
 
 def describe_overlap(name: str, clips: int, counts: Mapping[str, int]) -> list[str]:
@@ -86,9 +122,20 @@ def spread(row: Results) -> str:
     return "{:.1f} to {:.1f}".format(*row["interval"][row["metric"]])
 
 
-def _verdict(scores: Results, systems: Systems, which: str = "gain") -> str:
+def short_labels(names: Iterable[str]) -> dict[str, str]:
+    """Shorten long names in the middle, and number those that would then look alike."""
+    half, labels, counts = _LABEL_CHARACTERS // 2, {}, Counter[str]()
+    for name in names:
+        label = name if len(name) <= _LABEL_CHARACTERS else f"{name[: half - 1]}…{name[-half:]}"
+        counts[label] += 1
+        labels[name] = label if counts[label] == 1 else f"{label} ({counts[label]})"
+    return labels
+
+
+def verdict(scores: Results, systems: Systems, metric: str = "") -> str:
+    """In the metric that decides, unless another is named."""
     first, second = (scores[key] for key in list(systems.labels)[:2])
-    metric, gain = first["metric"] if which == "gain" else "cer", scores[which]
+    gain, metric = scores[f"{metric}_gain" if metric else "gain"], metric or first["metric"]
     before, after = first[metric], second[metric]
     relative = f" ({(after - before) / before:+.0%})" if before else ""
     change = f"{metric.upper()} {before:.1f} to {after:.1f}{relative}."

@@ -1,6 +1,7 @@
 """What run.sh calls.
 
 configure ROOT [name=value ...]        print what local/stages.sh reads in `open_experiment`
+candidates ROOT [name=value ...]       likewise, for `asrtune evaluate`
 advance SETTINGS PLACE NUMBER:STAGE...  finish the stage at PLACE, if that is not -1. Write the
                                         place, name and jobs of the next with work to descriptor 3
 work SETTINGS STAGE JOB RUN             run a job. Job 0 only checks that the GPUs could run it
@@ -14,23 +15,32 @@ from pathlib import Path
 
 from asrtune.errors import exit_on_user_error
 from asrtune.jobs.resources import why_no_gpu
-from asrtune.models.registry import family_of
+from asrtune.models.registry import FAMILIES
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.lock import RUN_VARIABLE, working_on
 
 _ANSWER_FD = 3
-_TITLES = {"1": "prepare", "2": "stats"}  # of the numbers that several stages share
+_TITLES = {"fetch": "prepare", "quality": "stats"}  # each shares its number with the next
 
 
 def main(action: str, path: str, *arguments: str) -> None:
     if action == "configure":
-        _configure(Path(path), arguments)
-        return
-    experiment = Experiment.load(Path(path))
-    if action == "advance":
-        _advance(experiment, int(arguments[0]), [word.split(":") for word in arguments[1:]])
-        return
-    name, job, os.environ[RUN_VARIABLE] = arguments
+        from asrtune.stages import options
+
+        _describe(options.configure(Path(path), arguments))
+    elif action == "candidates":
+        from asrtune.stages import candidates
+
+        _describe(candidates.configure(arguments))
+    elif action == "advance":
+        plan = [word.split(":") for word in arguments[1:]]
+        _advance(Experiment.load(Path(path)), int(arguments[0]), plan)
+    else:
+        _work(Experiment.load(Path(path)), *arguments)
+
+
+def _work(experiment: Experiment, name: str, job: str, run: str) -> None:
+    os.environ[RUN_VARIABLE] = run
     if job == "0":
         from asrtune.decoding.gpu import require_gpus
 
@@ -40,15 +50,12 @@ def main(action: str, path: str, *arguments: str) -> None:
         import_module(f"asrtune.stages.{name}").work(experiment, int(job))
 
 
-def _configure(root: Path, arguments: Sequence[str]) -> None:
-    from asrtune.stages.options import configure
-
-    chosen = configure(root, arguments)
+def _describe(chosen: Experiment) -> None:
     settings = chosen.write_for_jobs().relative_to(chosen.workdir)
     title = chosen.tag + "".join(f" --set {text}" for text in chosen.options.set)
     fetches = int(chosen.options.recipe is not None)
-    families = map(family_of, [chosen.source, *chosen.scorers])
-    print(*sorted({family.extra for family in families if family.extra}))
+    folders = [source.folder for source in (chosen.source, *chosen.scorers, *chosen.candidates)]
+    print(*(f.extra for f in FAMILIES if f.extra and any(map(f.recognises, folders))))
     print(chosen.ngpu, chosen.options.num_nodes, fetches, len(chosen.scorers))
     why_cpu = "--ngpu is 0" if chosen.options.ngpu == 0 else why_no_gpu()
     print(chosen.tag, settings, chosen.workdir, title, why_cpu, sep="\n")
@@ -62,7 +69,7 @@ def _advance(experiment: Experiment, ended: int, plan: Sequence[Sequence[str]]) 
             _remember(experiment, name)
             continue
         if not place or plan[place - 1][0] != number:
-            print(f"Stage {number}: {_TITLES.get(number, name)}")
+            print(f"Stage {number}: {_TITLES.get(name, name)}")
         jobs = stage.begin(experiment)
         # A corpus that fails stage 1 must not displace the options that a later run continues with.
         if not (name == "prepare" and jobs):
@@ -75,7 +82,7 @@ def _advance(experiment: Experiment, ended: int, plan: Sequence[Sequence[str]]) 
 
 
 def _remember(experiment: Experiment, name: str) -> None:
-    if name != "fetch":
+    if name != "fetch" and not experiment.candidates:
         experiment.remember(as_last_prepared=name in ("prepare", "stats"))
 
 

@@ -1,6 +1,6 @@
 """Stage 5's checks, from what stage 4 decoded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from asrtune.models.about import About
@@ -10,7 +10,8 @@ from asrtune.scoring.checks import Check, Cue, has_words, median_boundary_error
 from asrtune.scoring.counts import score
 from asrtune.scoring.normalisers import Normaliser
 from asrtune.stages import decode, probing
-from asrtune.stages.experiment import Experiment
+from asrtune.stages.experiment import Experiment, new_languages
+from asrtune.stages.transcribing import details
 
 Pair = list[dict[str, Transcript]]  # those of the base model, and of the tuned one
 
@@ -26,11 +27,13 @@ def run_checks(
         title = f"words invented, in {len(pair[0])} windows with no speech"
         yield Check("invented", title, "", *invented)
     if probing.LONG in cues:
-        pair = _pair(experiment, probing.LONG)
-        yield from _long_form(cues[probing.LONG], pair, experiment.lang, normaliser)
-    by_system = list(zip(*(_pair(experiment, name) for name in sets), strict=True))
+        pair, new = _pair(experiment, probing.LONG), new_languages(experiment.folder)
+        yield from _long_form(cues[probing.LONG], pair, experiment.lang, normaliser, new)
+    names = [*sets, *[probing.LONG] * (probing.LONG in cues)]
+    by_system = list(zip(*(_pair(experiment, name) for name in names), strict=True))
     loops = (sum(t.looped for found in each for t in found.values()) for each in by_system)
-    yield Check("loops", f"loops, in {sum(map(len, by_system[0]))} test clips", "", *loops)
+    count = sum(map(len, by_system[0]))
+    yield Check("loops", f"loops, in {count} test clips and recordings", "", *loops)
     trained = About.read(experiment.folder / "model").languages
     for name, scores in sets.items():
         for lang, group in scores["base"]["by"]["language"].items():
@@ -42,13 +45,15 @@ def run_checks(
 
 
 def _long_form(
-    cues: Mapping[str, list[Cue]], pair: Pair, lang: str, normaliser: Normaliser
+    cues: Mapping[str, list[Cue]],
+    pair: Pair,
+    lang: str,
+    normaliser: Normaliser,
+    new: Collection[str],
 ) -> Iterator[Check]:
     said = {key: " ".join(text for text, _, _ in some) for key, some in cues.items()}
-    scores = [
-        score(said, {key: t.text for key, t in found.items()}, lang, normaliser.apply)
-        for found in pair
-    ]
+    texts = ({key: t.text for key, t in found.items()} for found in pair)
+    scores = [score(said, some, lang, normaliser).with_new_languages(new) for some in texts]
     length = spell_duration(sum(some[-1][2] for some in cues.values()))
     title = f"{scores[0].metric.upper()}, on {length} of long recordings"
     yield Check("long_form", title, "%", *(round(s.error_rate, 2) for s in scores))
@@ -62,4 +67,4 @@ def _long_form(
 
 def _pair(experiment: Experiment, name: str) -> Pair:
     texts = (decode.hypotheses(experiment, system, name) for system in decode.COMPARED)
-    return [read_transcripts(decode.details(text)) for text in texts]
+    return [read_transcripts(details(text)) for text in texts]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from asrtune.config import MACHINE_KEYS
+from asrtune.language import is_code
 from asrtune.stages.experiment import Experiment
 
 _CORPORA = ("data", "train_data", "valid_data", "test_data")
@@ -17,16 +18,18 @@ _READING = {
 
 
 def public_command(experiment: Experiment) -> str:
-    """What config files said is spelt out, and paths keep only their last part."""
+    """What config files said is spelt out, and a word in capitals stands for each path."""
     options = experiment.options
-    given = [("recipe", options.recipe.name)] if options.recipe else []
+    given = [("recipe", "RECIPE")] if options.recipe else []
     for name in _CORPORA:
         for source in getattr(options, name):
-            given.append((name, f"{source.lang}={_public(source.location)}".lstrip("=")))
-    given += [("lang", experiment.lang), ("model", experiment.source.public["name"])]
+            given.append(
+                (name, f"{source.lang}={_public(source.location, name.upper())}".lstrip("="))
+            )
+    given += [("lang", experiment.lang), ("model", _public(experiment.source.name, "MODEL"))]
     given += [("method", experiment.method)]
     given += options.model_dump(include=_READING, exclude_defaults=True).items()
-    given += (("tier", pattern) for pattern in options.tier)
+    given += [("tier", "TIER")] * len(options.tier)  # which may be a speaker's name
     train = experiment.train.model_dump(mode="json", exclude=MACHINE_KEYS, exclude_defaults=True)
     settings = _public(train | experiment.decode.search)
     if settings.get("lora") == {}:  # which --method says
@@ -37,12 +40,21 @@ def public_command(experiment: Experiment) -> str:
     )
 
 
-def _public(value: Any) -> Any:
+def _public(value: Any, placeholder: str = "PATH") -> Any:
     if isinstance(value, dict):
-        return {key: _public(item) for key, item in value.items()}
+        return {
+            key: _numbered(item) if key == "weights" and item else _public(item)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return list(map(_public, value))
-    return os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
+    return placeholder if isinstance(value, str) and os.path.isabs(value) else value
+
+
+def _numbered(weights: dict[str, float]) -> dict[str, float]:
+    """A key is a language, or else a corpus by the name of its file."""
+    pairs = enumerate(weights.items(), 1)
+    return {key if len(key) <= 3 and is_code(key) else f"CORPUS{n}": w for n, (key, w) in pairs}
 
 
 def _lines(words: list[str]) -> Iterator[str]:

@@ -13,9 +13,11 @@ from asrtune.errors import UserError
 from asrtune.files import digest, read_record, write_record
 from asrtune.models.family import Family
 from asrtune.models.registry import family_of
+from asrtune.models.resolving import experiment_of
 from asrtune.models.source import ModelSource
 from asrtune.scoring.normalisers import Choice
 
+MODELS = "dump/models"  # where a zip is unpacked, and an adapter merged
 _LATEST = Path("exp/latest.json")
 
 
@@ -33,6 +35,18 @@ def moved(value: Any, old: str, new: str) -> Any:
 def reference_folder(experiment_folder: Path, name: str) -> Path:
     """A copy of what a test set was scored against, which outlives changes to data/."""
     return experiment_folder / "score/reference" / name
+
+
+def new_languages(experiment_folder: Path) -> list[str]:
+    """Return the languages that stage 3 found to be new to the base model. CER judges those."""
+    training = read_record(experiment_folder / "train.json")
+    return list(training.get("new_languages", []))  # format 1 may not have them
+
+
+def judged_by_characters(source: ModelSource) -> list[str]:
+    """Return the `new_languages` of the experiment that made a model, if it still lies there."""
+    folder = experiment_of(source)
+    return new_languages(folder) if folder else []
 
 
 class Options(Section):
@@ -78,6 +92,7 @@ class Experiment(Section):
     method: str
     source: ModelSource
     scorers: tuple[ModelSource, ...] = ()  # that stage 2's quality scores come from
+    candidates: tuple[ModelSource, ...] = ()  # of `asrtune evaluate`, which trains nothing
     train: TrainConfig
     decode: DecodeConfig
     nj: int
@@ -121,7 +136,7 @@ class Experiment(Section):
 
     @property
     def data(self) -> Path:
-        return self.workdir / "data"
+        return (self.folder if self.candidates else self.workdir) / "data"
 
     @property
     def dump(self) -> Path:

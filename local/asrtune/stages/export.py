@@ -15,13 +15,14 @@ from asrtune.export.card import Story, model_card
 from asrtune.export.format import Format, Tuned
 from asrtune.export.verdict import Verdict
 from asrtune.files import atomically, read_record, remove, write_record, write_text
+from asrtune.models.lineage import licence
 from asrtune.models.source import ModelSource
 from asrtune.progress import Meter
 from asrtune.scoring.bootstrap import TOLERANCE_POINTS
 from asrtune.scoring.counts import Score, score
 from asrtune.stages import prepare, train
 from asrtune.stages.command import public_command
-from asrtune.stages.experiment import Experiment
+from asrtune.stages.experiment import Experiment, new_languages
 from asrtune.stages.ledger import Ledger, make_way
 from asrtune.stages.sharing import jobs_in_memory
 
@@ -46,6 +47,7 @@ def begin(experiment: Experiment) -> int:
                 f"The adapter is made from {experiment.folder / 'checkpoints'}, which is gone. "
                 "Name the other formats alone, as in --export hub."
             )
+    licence(experiment.source)  # a queued job may have no network to fetch it
     for name in due:
         _ledger(experiment, name).open()
         make_way(_top(experiment), [name], f"{name} is exported anew.")
@@ -88,10 +90,12 @@ def _check(experiment: Experiment, tuned: Tuned, form: Format, trial: Path) -> d
     trained = read_values(experiment.folder / train.VALID_TEXT)
     clips = fixed_sample(experiment.utterances("valid"), experiment.train.valid_utterances)
     clips = [u for u in clips if u.seconds <= labeller.window_seconds]
+    new = new_languages(experiment.folder)
 
     def judge(texts: dict[str, str]) -> tuple[Score, Score]:
         said, langs = {u.id: u.text for u in clips if u.id in texts}, {u.id: u.lang for u in clips}
-        return score(said, trained, langs), score(said, texts, langs)
+        first, second = (score(said, side, langs) for side in (trained, texts))
+        return first.with_new_languages(new), second.with_new_languages(new)
 
     verdict, remark = Verdict("unchecked"), ""
     if lacking := form.lacks() or ("" if clips else "a validation clip that fits the window"):
@@ -156,7 +160,7 @@ def _story(experiment: Experiment) -> Story:
         experiment.folder / name for name in ("stats/stats.json", "train.json", "results.json")
     )
     records = (read_record(file) if file.exists() else {} for file in files)
-    return Story(experiment.tag, experiment.method, public_command(experiment), *records)
+    return Story(experiment.method, public_command(experiment), *records)
 
 
 def _trained_weights(experiment: Experiment) -> dict[str, "Tensor"]:

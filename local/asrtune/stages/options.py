@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from asrtune.jobs.resources import core_count, visible_gpus
 from asrtune.language import standard_code
 from asrtune.layering import Layer, anchored_model, anchored_override, build, read_layer
 from asrtune.models.family import Texts
+from asrtune.models.resolving import resolve_model
 from asrtune.models.source import ModelSource
 from asrtune.recipe import is_clone
-from asrtune.stages.experiment import Experiment, Options
+from asrtune.stages.experiment import MODELS, Experiment, Options
 from asrtune.stages.settings import read_settings
 
 _DATA_KEYS = {"data", "train_data", "valid_data", "test_data"}
@@ -30,7 +31,7 @@ _DEMO_LANG, _DEMO_FOLDER = "it", "asrtune_demo"
 
 def configure(root: Path, pairs: Sequence[str]) -> Experiment:
     """`root` holds run.sh. Each of `pairs` is an option as `name=value`."""
-    given = _parse(pairs)
+    given = parse_pairs(pairs)
     recipe, chosen_workdir = given.pop("recipe", root), given.pop("workdir", None)
     workdir = Path(chosen_workdir or ".").resolve()
     method = None
@@ -56,7 +57,7 @@ def configure(root: Path, pairs: Sequence[str]) -> Experiment:
     return _resolve(options, root, workdir, method)
 
 
-def _parse(pairs: Sequence[str]) -> dict[str, Any]:
+def parse_pairs(pairs: Sequence[str]) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for name, _, value in (pair.partition("=") for pair in pairs):
         if name in _DATA_KEYS:  # repeated, or as ESPnet lists them: "a.csv b.csv"
@@ -87,7 +88,7 @@ def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _earlier(workdir: Path, given: dict[str, Any]) -> Experiment | None:
-    named = Experiment.named(workdir, _checked_tag(given["tag"])) if "tag" in given else None
+    named = Experiment.named(workdir, checked_tag(given["tag"])) if "tag" in given else None
     return named or Experiment.last_prepared(workdir)
 
 
@@ -149,13 +150,15 @@ def _resolve(options: Options, root: Path, workdir: Path, method: str | None) ->
     if options.lang is None:
         raise UserError("Name the language of the recordings, as in --lang sv.")
     settings = partial(_experiment, options, root, workdir)
-    if method := options.method or method:
-        return settings(method)
-    draft = settings(None)
-    if draft.train.lora:  # the user has set it up, and so means it
-        return settings("lora", draft.source)
-    conf, texts = draft.train.model_conf, partial(_training_texts, draft)
-    return settings(draft.family.default_method(draft.source.folder, conf, texts), draft.source)
+    method = options.method or method
+    draft = settings(method)
+    texts = cache(partial(_training_texts, draft))
+    if not method and draft.train.lora:  # the user has set it up, and so means it
+        method = "lora"
+    elif not method:
+        conf = settings(None, draft.source, texts).train.model_conf
+        method = draft.family.default_method(draft.source.folder, conf, texts)
+    return settings(method, draft.source, texts)
 
 
 def _training_texts(experiment: Experiment) -> Texts:
@@ -175,25 +178,28 @@ def _experiment(
     workdir: Path,
     method: str | None,
     resolved: ModelSource | None = None,
+    texts: Callable[[], Texts] | None = None,
 ) -> Experiment:
-    """With no method it is a draft, good for reading the corpus that decides the method."""
+    """With no `texts` it is a draft, good for reading the corpus that settles the rest."""
     assert options.lang
     model = Path(options.model)
     stem = model.name.removesuffix(".zip")
     name = re.sub(r"[^\w.-]+", "_", stem).lstrip(".-").replace("JOB", "job")
     tags = [options.tag or f"{name}_{m}_{options.lang}" for m in ([method] if method else _METHODS)]
-    tag = _checked_tag(tags[0])
+    tag = checked_tag(tags[0])
+    if (workdir / "exp" / tag / ".evaluate.json").exists():
+        raise UserError(f"exp/{tag} holds the results of `asrtune evaluate`. Give another --tag.")
     if method and model.is_absolute() and model.resolve().is_relative_to(workdir / "exp" / tag):
         raise UserError(f"--model is in exp/{tag}, which this run rewrites. Give another --tag.")
 
     earlier = next(filter(None, (Experiment.named(workdir, tag) for tag in tags)), None)
     known = earlier.source if earlier else resolved
-    source = ModelSource.resolve(options.model, known, workdir / "dump/models")
-    train, decode = read_settings(options, root, source, method)
+    source = resolve_model(options.model, workdir / MODELS, known)
+    train, decode = read_settings(options, root, source, method, texts)
     chosen_formats(options.export, source, method or "")  # refused now, not last
     fixed = {s.name: s for s in [*(earlier.scorers if earlier else []), source]}
     scorers = [
-        ModelSource.resolve(name, fixed.get(name), workdir / "dump/models")
+        resolve_model(name, workdir / MODELS, fixed.get(name))
         for name in (dict.fromkeys(train.quality.models or [source.name]) if train.quality else [])
     ]
     present = len(visible_gpus()) if options.ngpu is None else options.ngpu
@@ -212,12 +218,16 @@ def _experiment(
         scorers=tuple(scorers),
         train=train,
         decode=decode,
-        nj=options.nj or min(core_count(), _MAX_DEFAULT_JOBS),
+        nj=options.nj or default_jobs(),
         ngpu=ngpu,
     )
 
 
-def _checked_tag(tag: str) -> str:
+def default_jobs() -> int:
+    return min(core_count(), _MAX_DEFAULT_JOBS)
+
+
+def checked_tag(tag: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", tag) or "JOB" in tag:  # `$cmd` replaces JOB in log names
         raise UserError(f"--tag {tag}: use letters, digits and . _ + -, and not the word JOB.")
     return tag

@@ -58,6 +58,8 @@ def finish(experiment: Experiment) -> None:
     print(f"  rejected: {sum(rejections.values())} rows{where}")
     for reason, count in list(rejections.items())[:_REASONS_SHOWN]:
         print(f"    {count}: {reason}")
+    if experiment.candidates:
+        return
     for name, shared in shared_with_training(experiment.data, require(experiment)).items():
         for line in describe_overlap(name, sets[name][0], counted(shared)):
             print(f"  {line}")
@@ -100,7 +102,8 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
     assembly.drop_unusable(reasons, experiment.logs / _REJECTED)
     sampling = experiment.options.model_dump(include=_SAMPLING_KEYS)
     earlier = _earlier_splits(experiment, old) if old.get("sampling") == sampling else {}
-    assembly.complete(reading.given, earlier, reading.caps)
+    if not experiment.candidates:
+        assembly.complete(reading.given, earlier, reading.caps)
     del earlier
 
     sets, rejections = assembly.sets(), sorted(assembly.rejections + reading.corpus.left_out)

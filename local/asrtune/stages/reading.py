@@ -42,11 +42,14 @@ def read(experiment: Experiment) -> Reading:
     sources = [(source, "") for source in whole] + [(source, "train") for source in o.train_data]
     held = [(source, "valid") for source in o.valid_data]
     held += zip(o.test_data, _test_names(o.test_data, experiment.lang), strict=True)
+    if experiment.candidates:
+        sources, held = [], [(source, "test") for source in whole]
     ours = [experiment.dump, experiment.folder.parent, experiment.data / "previous"]
-    ours += [experiment.data] if (experiment.data / "prepared.json").exists() else []
     columns = o.audio_column, o.text_column, o.text_ctc_column
     caps = Caps(o.max_train_clips, o.max_eval_clips, o.split_seed)
+    ours += [experiment.workdir / "data"] * (experiment.workdir / "data/prepared.json").exists()
     options = ReadOptions(Finder(o.cwd), o.encoding, *columns, frozenset(ours), o.tier, caps)
+    options = options._replace(prefers_test=bool(experiment.candidates))
     corpus = read_corpus(sources + held, experiment.lang, options)
     corpus.left_out += caps.thin(corpus)
     # A test set in another language is an extra one.

@@ -1,4 +1,4 @@
-"""Stage 5's report.html, gathered from what the earlier stages wrote."""
+"""The report.html of stage 5 and of `asrtune evaluate`, gathered from what the stages wrote."""
 
 import os
 from collections import defaultdict
@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import read_entries, read_values
+from asrtune.corpus.references import read_prepared
 from asrtune.files import read_record, write_text
 from asrtune.report import examples
 from asrtune.report.charts import Chart, Point, smoothed
 from asrtune.report.page import Omission, render
-from asrtune.scoring.counts import score
+from asrtune.scoring.counts import Score
+from asrtune.scoring.evaluation import score_systems
 from asrtune.scoring.normalisers import Normaliser
+from asrtune.scoring.ranking import in_order
 from asrtune.stages import decode
-from asrtune.stages.experiment import Experiment
+from asrtune.stages.experiment import Experiment, new_languages
 
 _EXAMPLES, _MIN_EXAMPLES = 8, 1  # under each heading: for all test sets together, and for each
 _MAX_REASONS, _EXAMPLES_OF_A_REASON = 12, 3
@@ -23,22 +27,29 @@ _MAX_REASONS, _EXAMPLES_OF_A_REASON = 12, 3
 def write_report(
     experiment: Experiment, results: Mapping[str, Any], facts: Sequence[str], normaliser: Normaliser
 ) -> None:
-    count = max(_EXAMPLES // len(results["sets"]), _MIN_EXAMPLES)
-    chosen = {name: _examples(experiment, name, normaliser, count) for name in results["sets"]}
-    page = render(results, facts, list(_charts(experiment)), list(_omissions(experiment)), chosen)
+    count, chosen = max(_EXAMPLES // len(results["sets"]), _MIN_EXAMPLES), {}
+    for name, scores in results["sets"].items():
+        clips = {u.id: u for u in experiment.utterances(name)}
+        texts = {s: read_values(decode.hypotheses(experiment, s, name)) for s in decode.COMPARED}
+        references, new = read_prepared(experiment.data / name), new_languages(experiment.folder)
+        pair = score_systems(references, texts, normaliser, new)
+        chosen[name] = examples.changes(pair, scores["doubtful"], clips, count)
+    parts = {"charts": list(_charts(experiment)), "omissions": list(_omissions(experiment))}
+    page = render("tuned.html", results=results, facts=facts, examples=chosen, **parts)
     write_text(experiment.folder / "report.html", page)
 
 
-def _examples(
-    experiment: Experiment, name: str, normaliser: Normaliser, count: int
-) -> dict[str, list[examples.Example]]:
-    clips = {u.id: u for u in experiment.utterances(name)}
-    said, langs = {k: u.text for k, u in clips.items()}, {k: u.lang for k, u in clips.items()}
-    base, tuned = (
-        score(said, read_values(decode.hypotheses(experiment, s, name)), langs, normaliser.apply)
-        for s in decode.COMPARED
-    )
-    return examples.choose(base, tuned, clips, count)
+def write_ranking_report(
+    experiment: Experiment,
+    results: Mapping[str, Any],
+    scores: Mapping[str, Score],
+    clips: Mapping[str, Utterance],
+) -> None:
+    ranked = {row["label"]: scores[row["label"]] for row in in_order(results)}
+    chosen = examples.differences(ranked, results["doubtful"], clips, _EXAMPLES)
+    parts = {"examples": chosen, "omissions": list(_rejected(experiment))}
+    page = render("ranking.html", tag=experiment.tag, results=results, **parts)
+    write_text(experiment.folder / "report.html", page)
 
 
 def _charts(experiment: Experiment) -> Iterator[Chart]:
@@ -71,14 +82,18 @@ def _losses(folder: Path, training: Mapping[str, Any]) -> Iterator[Point]:
 
 
 def _omissions(experiment: Experiment) -> Iterator[Omission]:
-    stats, rejected = experiment.folder / "stats", experiment.data / "rejected.tsv"
-    if rejected.exists():
-        yield from _by_reason("rejected", _rejections(rejected), "data/rejected.tsv")
+    stats = experiment.folder / "stats"
+    yield from _rejected(experiment)
     lists = {stats / "left_out": "not trained on", stats / "suspects": "doubtful, but kept"}
     lists |= {path: f"filtered out {path.suffix[1:]}" for path in sorted(stats.glob("filtered*"))}
     for path, outcome in lists.items():
         entries = ((key, reason) for key, reason, _ in read_entries(path))
         yield from _by_reason(outcome, entries, f"stats/{path.name}")
+
+
+def _rejected(experiment: Experiment) -> Iterator[Omission]:
+    if (path := experiment.data / "rejected.tsv").exists():
+        yield from _by_reason("rejected", _rejections(path), "data/rejected.tsv")
 
 
 def _rejections(path: Path) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from asrtune import __version__
-from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.corpus.kaldi import read_optional, read_values, write_values
 from asrtune.corpus.overlap import Shared, counted, shared_with_training
 from asrtune.corpus.references import TABLES, read_prepared
 from asrtune.files import file_digest, read_record, write_record, write_text
@@ -14,11 +14,11 @@ from asrtune.progress import as_table
 from asrtune.scoring.checks import check_rows
 from asrtune.scoring.evaluation import evaluate
 from asrtune.scoring.markdown import markdown
-from asrtune.scoring.normalisers import Normaliser, load_normaliser, require_english
+from asrtune.scoring.normalisers import BASIC, Normaliser, load_normaliser, require_english
 from asrtune.scoring.report import base_and_tuned, summary
 from asrtune.stages import decode, prepare, train
 from asrtune.stages.checking import run_checks
-from asrtune.stages.experiment import Experiment, reference_folder
+from asrtune.stages.experiment import Experiment, new_languages, reference_folder
 from asrtune.stages.ledger import Ledger
 
 
@@ -30,8 +30,8 @@ def ledger(experiment: Experiment) -> Ledger:
         decode.hypotheses(experiment, s, name) for name in names for s in decode.systems(experiment)
     ]
     inputs = {
-        "transcripts": list(map(file_digest, files)),
-        "normaliser": experiment.options.normaliser,
+        "transcripts": [file_digest(file) for file in files if file.exists()],
+        "normaliser": [experiment.options.normaliser, BASIC.name],
     }
     return Ledger(experiment.folder, "score", inputs, train.RESULTS)
 
@@ -75,9 +75,8 @@ def work(experiment: Experiment, job: int) -> None:
     write_text(experiment.folder / "RESULTS.md", page)
     from asrtune.stages.reporting import write_report  # which a rerun need not import
 
-    write_report(
-        experiment, results, _facts(results | {"model": experiment.source.public}), normaliser
-    )
+    named = results | {"model": results["model"] | {"name": experiment.source.label}}
+    write_report(experiment, results, _facts(named), normaliser)
 
 
 def finish(experiment: Experiment) -> None:
@@ -90,13 +89,14 @@ def _evaluate(
 ) -> dict[str, Any]:
     data, copy = experiment.data / name, reference_folder(experiment.folder, name)
     for table in (*TABLES, "utt2digest"):
-        write_values(copy / table, read_values(data / table))
+        write_values(copy / table, read_optional(data / table))
     write_values(copy / "seen", dict.fromkeys(shared["sentence"], ""))
     systems = {
         s: read_values(decode.hypotheses(experiment, s, name)) for s in decode.systems(experiment)
     }
     folders = {system: experiment.folder / "score" / system / name for system in systems}
-    results = evaluate(read_prepared(copy), systems, normaliser, set(shared["sentence"]), folders)
+    seen, new = set(shared["sentence"]), new_languages(experiment.folder)
+    results = evaluate(read_prepared(copy), systems, normaliser, seen, folders, new)
     return results | {"shared_with_training": counted(shared)}
 
 

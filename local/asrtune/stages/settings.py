@@ -1,19 +1,23 @@
 """An experiment's training and decoding settings, and whether its model can heed them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from asrtune.config import OWN_ENGINE, DecodeConfig, TrainConfig
 from asrtune.errors import UserError
 from asrtune.layering import build, override_layer, read_layer
-from asrtune.models.family import Family
+from asrtune.models.family import Family, Texts
 from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
 from asrtune.stages.experiment import Options
 
 
 def read_settings(
-    options: Options, root: Path, source: ModelSource, method: str | None
+    options: Options,
+    root: Path,
+    source: ModelSource,
+    method: str | None,
+    texts: Callable[[], Texts] | None,
 ) -> tuple[TrainConfig, DecodeConfig]:
     """The preset, then the user's file, then each --set."""
     family = family_of(source)
@@ -23,8 +27,6 @@ def read_settings(
     ]
     decode_files = [root / "conf/decode.yaml", options.decode_config]
     train_layers = [read_layer(path) for path in train_files if path]
-    if conf := family.default_conf(source.folder, options.lang or ""):
-        train_layers.insert(0, (source.name, {"model_conf": conf}))
     decode_layers = [read_layer(path) for path in decode_files if path]
     for assignment in options.set:
         origin, values = override_layer(assignment)
@@ -34,6 +36,10 @@ def read_settings(
             decode_layers.append((origin, values))
         else:
             train_layers.append((origin, values))
+    confs = (values.get("model_conf") for _, values in train_layers)
+    given = [key for conf in confs if isinstance(conf, dict) for key in conf]
+    if defaults := family.default_conf(source.folder, options.lang or "", given, texts):
+        train_layers.insert(0, (source.name, {"model_conf": defaults}))
     for origin, values in train_layers:
         if method and "lora" in values and (values["lora"] is None) != (method == "full"):
             raise UserError(f"{origin}: its `lora` does not agree with --method {method}.")

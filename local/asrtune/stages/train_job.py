@@ -1,18 +1,20 @@
 """The work of stage 3. It stands apart from the stage because it imports torch."""
 
 import gc
+from collections.abc import Callable
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
-from asrtune.config import OWN_ENGINE
+from asrtune.config import OWN_ENGINE, TrainConfig
 from asrtune.corpus.datadir import fixed_sample
-from asrtune.corpus.kaldi import write_values
+from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.decoding.device import compute_dtype, start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
 from asrtune.models.about import About
 from asrtune.models.family import Labeller
+from asrtune.models.lineage import ancestry, licence
 from asrtune.models.lora import halve_frozen
 from asrtune.models.recogniser import Recogniser
 from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
@@ -21,6 +23,7 @@ from asrtune.scoring.counts import Score
 from asrtune.stages import prepare, syllabus, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
+from asrtune.stages.history import record_training
 from asrtune.stages.syllabus import Course
 from asrtune.training import budget, team
 from asrtune.training.checkpoints import Checkpoints, RunState
@@ -38,6 +41,7 @@ from asrtune.training.validation import (
     checking_fit,
     choose,
     in_words,
+    score_transcripts,
     short_window_seconds,
 )
 from asrtune.training.weights import changing_weights, make_trainable, set_weights
@@ -49,8 +53,10 @@ class TrainJob:
         self._accelerator = start_accelerator(experiment.ngpu > 0, self._config.precision)
         self._valid = fixed_sample(experiment.utterances("valid"), self._config.valid_utterances)
         self._phases = syllabus.read(experiment)
+        self._new_languages: list[str] = []
 
     def run(self) -> None:
+        self._new_languages = self._find_new_languages()
         done: list[tuple[Course, RunState]] = []
         for phase in self._phases:
             state = team.led(self._checkpoints(phase).latest)
@@ -60,6 +66,18 @@ class TrainJob:
                 gc.collect()
             done.append((phase, state))
         self._conclude([state for _, state in done])
+
+    def _find_new_languages(self) -> list[str]:
+        """Those that the base model lacks, or fails on in validation. A run never changes them."""
+        if (begun := team.led(self._checkpoints(self._phases[0]).latest)).step:
+            return begun.new_languages
+        experiment = self._experiment
+        labeller = experiment.family.load_labeller(
+            experiment.source.folder, self._config.model_conf, experiment.vocabulary
+        )
+        base = score_transcripts(self._valid, self._base_transcripts())
+        lacking = filter(labeller.lacks, {experiment.lang, *base.langs.tolist()})
+        return sorted({*lacking, *base.failed_languages()})
 
     def _checkpoints(self, phase: Course) -> Checkpoints:
         folder = self._experiment.folder / "checkpoints" / phase.name
@@ -71,13 +89,17 @@ class TrainJob:
         model = family.load_recogniser(folder, self._config.model_conf, vocabulary)
         greedy = self._experiment.decode.greedy()
         transcriber = Transcriber(model.to(self._accelerator.device), self._accelerator, greedy)
-        return Validator(transcriber, self._valid)
+        return Validator(transcriber, self._valid, self._new_languages)
+
+    def _make_trainable(self, model: Recogniser, config: TrainConfig) -> Callable[[], object]:
+        model.allow(set().union(*(phase.examples.characters for phase in self._phases)))
+        return make_trainable(model, config)
 
     def _train(self, phase: Course, earlier: tuple[Course, RunState] | None) -> RunState:
         experiment, config, schedule = self._experiment, phase.config, phase.schedule
         validator = self._fresh_validator(experiment.vocabulary)
         model = validator.transcriber.model
-        make_trainable(model, config)
+        self._make_trainable(model, config)
         if earlier:
             source, (best,) = earlier[0], earlier[1].best(1)
             set_weights(model, self._checkpoints(source).weights([best.step]))
@@ -117,6 +139,7 @@ class TrainJob:
         state = RunState(
             outcome.steps, True, [check], outcome.resumed_from_step, outcome.step_seconds
         )
+        state.new_languages = self._new_languages
         self._checkpoints(phase).recover()
         self._checkpoints(phase).save(state, changing_weights(model), {})
         return state
@@ -142,7 +165,7 @@ class TrainJob:
         experiment, texts = self._experiment, self._base_transcripts()
         validator = self._fresh_validator(experiment.vocabulary)
         base, model = validator.judge(texts), validator.transcriber.model
-        merge = make_trainable(model, self._config)
+        merge = self._make_trainable(model, self._config)
         best = min(reversed(range(len(states))), key=lambda n: states[n].best(1)[0].errors)
         checkpoints = self._checkpoints(self._phases[best])
         choice = choose(validator, checkpoints, states[best], self._config, base)
@@ -164,9 +187,13 @@ class TrainJob:
                 lang=experiment.lang,
                 languages=tuple(langs),
                 lang_token=self._config.model_conf.get("lang_token"),
-                base_model=experiment.source.public,
+                base_model=ancestry(experiment.source)[0],
+                ancestry=tuple(ancestry(experiment.source)),
+                licence=licence(experiment.source),
                 short_window_seconds=short_seconds,
             ).write(partial)
+            digests = read_values(experiment.data / "train/utt2digest").values()
+            record_training(partial, experiment.source, digests)
         heard = {pair.id: pair.hypothesis for pair in choice.confirmed.pairs}
         write_values(experiment.folder / train.VALID_TEXT, heard)
 
@@ -181,6 +208,7 @@ class TrainJob:
             ],
             "valid": {"base": base.as_dict(), "tuned": tuned.as_dict()},
             "improved": improved,
+            "new_languages": self._new_languages,
         }
         if name:
             parts = zip(self._phases, states, strict=True)

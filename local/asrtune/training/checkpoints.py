@@ -50,6 +50,7 @@ class RunState:
     resumed_from_step: int = 0
     step_seconds: float = 0.0  # spent in steps, without validation and saving
     skipped_steps: int = 0  # whose loss or gradient was not finite
+    new_languages: list[str] = field(default_factory=list)  # which the validations judge by CER
 
     def best(self, count: int) -> list[Validation]:
         return sorted(self.validations, key=lambda validation: validation.rank)[:count]

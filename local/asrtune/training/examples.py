@@ -90,6 +90,11 @@ class Examples(Rebuilt):
         return sorted(self._table["lang"].unique().to_pylist())
 
     @cached_property
+    def characters(self) -> set[str]:
+        """All that the transcripts use."""
+        return set().union(*("".join(chunk.to_pylist()) for chunk in self._table["text"].chunks))
+
+    @cached_property
     def shapes(self) -> Shapes:
         """Memory views, whose items are Python's own numbers and so quick to work with."""
         codes = self._table["lang"].dictionary_encode().combine_chunks().indices

@@ -52,6 +52,7 @@ class Loop:
         self._schedule, self._checkpoints = schedule, checkpoints
         self._updater = Updater(self._model, self._accelerator, config, uses_every_weight)
         self._state, self._stop = team.led(checkpoints.recover), stop
+        self._state.new_languages = list(validator.new_languages)
         self._bad_steps = 0
         self._unread: list[tuple[int, float, Tensor]] = []  # steps, their rates and their outcomes
 

@@ -23,7 +23,7 @@ from asrtune.training.plan import Planner
 class Renderer:
     def __init__(self, examples: Examples, augment: AugmentConfig, labels: WindowConfig) -> None:
         self._examples, self._augment, self._labels = examples, augment, labels
-        self._effects = Effects(augment)
+        self._effects, self._has_one_language = Effects(augment), len(examples.languages) == 1
 
     def __call__(self, plan: WindowPlan, rng: np.random.Generator) -> Window:
         if plan.clips:
@@ -43,6 +43,7 @@ class Renderer:
             prompt=previous if rng.random() < self._labels.prompt_share else "",
             false_start="" if plan.clips else first.utterance.text,
             bpe_dropout=self._labels.bpe_dropout,
+            is_only_language=self._has_one_language,
             seed=int(rng.integers(2**32)),
         )
 

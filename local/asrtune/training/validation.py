@@ -1,7 +1,7 @@
 """Judging checkpoints by their error rate, and choosing the one to ship."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -32,6 +32,7 @@ def checking_fit(config: TrainConfig, labeller: Labeller) -> Fit:
 class Validator:
     transcriber: Transcriber
     utterances: Sequence[Utterance]
+    new_languages: Collection[str] = ()  # to the base model; they are judged by characters
 
     def run(self, fit: Fit) -> Score:
         return self.judge(self.transcribe(fit, "validating"))
@@ -42,9 +43,14 @@ class Validator:
         return team.merged(self.transcriber(mine, fit, Meter(label, len(mine))))
 
     def judge(self, transcripts: Mapping[str, Transcript]) -> Score:
-        texts = {key: transcript.text for key, transcript in transcripts.items()}
-        references = {u.id: u.text for u in self.utterances}
-        return score(references, texts, {u.id: u.lang for u in self.utterances})
+        return score_transcripts(self.utterances, transcripts).with_new_languages(
+            self.new_languages
+        )
+
+
+def score_transcripts(clips: Sequence[Utterance], transcripts: Mapping[str, Transcript]) -> Score:
+    texts = {key: transcript.text for key, transcript in transcripts.items()}
+    return score({u.id: u.text for u in clips}, texts, {u.id: u.lang for u in clips})
 
 
 def short_window_seconds(validator: Validator, config: TrainConfig, confirmed: Score) -> float:

@@ -28,6 +28,8 @@ def read_corpus(sources: Sequence[tuple[Source, str]], lang: str, options: ReadO
             )
             raise UserError(f"{source.location} lists no clips{why}.")
         settle_channels(part)
+        if options.prefers_test:
+            part.rows = [row for row in part.rows if is_test(row.split)] or part.rows
         splits = _final_splits({row.split for row in part.rows}, given, alone=len(sources) == 1)
         langs = {code: code for code in {row.lang for row in part.rows}}
         langs |= {code: lang for code in langs if not code or is_same(code, lang)}

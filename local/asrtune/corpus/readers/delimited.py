@@ -14,7 +14,7 @@ from asrtune.corpus.readers.table import read_grid
 from asrtune.corpus.rows import Corpus
 from asrtune.text import MAX_LINE_CHARACTERS, read_lines
 
-_SEPARATORS = "\t|;,"  # where several would do, the one least likely to stand in a transcript
+SEPARATORS = "\t|;,"  # where several would do, the one least likely to stand in a transcript
 _MAX_LINES_IN_A_ROW = 100
 
 csv.field_size_limit(MAX_LINE_CHARACTERS)
@@ -28,13 +28,13 @@ def read_delimited(path: Path, options: ReadOptions) -> Corpus:
     if not head:
         return Corpus()
     samples = {
-        separator: [(n, cells) for n, text in head if any(cells := _cells(text, separator))]
-        for separator in _SEPARATORS
+        separator: [(n, cells) for n, text in head if any(cells := split_cells(text, separator))]
+        for separator in SEPARATORS
     }
     separator = max(samples, key=lambda separator: evidence(path, samples[separator], options))
     layout = find_layout(path, samples[separator], options)
     body = dropwhile(lambda line: line[0] < layout.first_line, chain(head, lines))
-    return read_grid(path, _records(body, separator, layout), layout, options)
+    return read_grid(path, read_records(body, separator, layout), layout, options)
 
 
 def _quoted(text: str, separator: str) -> list[str] | None:
@@ -51,7 +51,7 @@ def _quoted(text: str, separator: str) -> list[str] | None:
     return None
 
 
-def _cells(text: str, separator: str) -> list[str]:
+def split_cells(text: str, separator: str) -> list[str]:
     """Quotes that do not enclose a cell are part of its text."""
     return ('"' in text and _quoted(text, separator)) or _bare(text, separator)
 
@@ -60,7 +60,9 @@ def _bare(text: str, separator: str) -> list[str]:
     return [cell.strip() for cell in text.split(separator)]
 
 
-def _records(lines: Iterator[tuple[int, str]], separator: str, layout: Layout) -> Iterator[Record]:
+def read_records(
+    lines: Iterator[tuple[int, str]], separator: str, layout: Layout
+) -> Iterator[Record]:
     """A quoted cell may go on over line ends, but never over another row's audio file.
 
     That tells a spreadsheet's cell of several lines from a sentence with an unclosed quote.

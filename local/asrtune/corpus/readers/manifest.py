@@ -49,7 +49,9 @@ def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Co
         keys = keys_by_role(tuple(item))
         others = ((k, v) for k, v in item.items() if k not in keys.values())
         numbers = numbers_among((k, str(v)) for k, v in others if isinstance(v, str | bool))
-        return {role: _cell(role, item[key]) for role, key in keys.items()} | {"numbers": numbers}
+        return {role: cell_text(role, item[key]) for role, key in keys.items()} | {
+            "numbers": numbers
+        }
 
     sample = list(islice(items, SAMPLE_RECORDS))
     known = [fields_of(item) for _, item in sample if item]
@@ -72,7 +74,7 @@ def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Co
     return corpus
 
 
-def _cell(role: str, value: Any) -> str:
+def cell_text(role: str, value: Any) -> str:
     """Audio may be {"path": ...}, and a text a list. NaN is an empty text, but a doubtful time."""
     value = value.get("path") if isinstance(value, dict) and role == "audio" else value
     if value is not None and role in columns.TIMES:

@@ -18,6 +18,7 @@ class ReadOptions(NamedTuple):
     ignored: frozenset[Path] = frozenset()  # folders of our own, which a search does not enter
     tiers: tuple[str, ...] = ()  # patterns for the names of those that are the transcript
     caps: Caps = Caps()  # which spare a reader from fetching what will not be used
+    prefers_test: bool = False  # whether only its test rows are wanted of a corpus that has some
     lang: str = ""  # if set, it outranks the corpus's own languages
     default_lang: str = ""  # of a corpus that names none
     split: str = ""  # the set that the corpus was given as, if any

@@ -12,17 +12,21 @@ from asrtune.corpus.rows import Corpus
 from asrtune.errors import UserError
 
 
-def read_workbook(path: Path, options: ReadOptions) -> Corpus:
-    """Every sheet that lists clips. One may be named for its split."""
+def read_sheets(path: Path) -> dict[str, list[Record]]:
+    """Return the rows that are not empty, by the name of their sheet."""
     try:
         book = CalamineWorkbook.from_path(path)
         merged = path.suffix.lower() != ".ods"  # whose merged cells the library cannot tell
         sheets = {n: book.get_sheet_by_name(n, load_merged_cells=merged) for n in book.sheet_names}
     except CalamineError as error:
         raise UserError(f"{path} cannot be opened as a workbook: {error}") from None
-    corpus, faults = Corpus(), {}
-    for name, sheet in sheets.items():
-        records = _records(sheet)
+    return {name: _records(sheet) for name, sheet in sheets.items()}
+
+
+def read_workbook(path: Path, options: ReadOptions) -> Corpus:
+    """Every sheet that lists clips. One may be named for its split."""
+    corpus, faults, sheets = Corpus(), {}, read_sheets(path)
+    for name, records in sheets.items():
         place = path.with_name(f"{path.name}[{name}]") if len(sheets) > 1 else path
         try:
             layout = find_layout(place, records[:SAMPLE_RECORDS], options)

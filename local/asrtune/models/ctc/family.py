@@ -1,12 +1,12 @@
 """The `Family`, which imports no torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrtune.corpus.datadir import Utterance
 from asrtune.models.ctc.settings import Settings
-from asrtune.models.ctc.stock import transcribe
+from asrtune.models.ctc.stock import example, transcribe
 from asrtune.models.family import Family, Labeller, Texts
 from asrtune.models.source import read_json
 from asrtune.models.stock import Stock
@@ -30,10 +30,20 @@ class Ctc(Family):
         config = read_json(folder / "config.json")
         return config.get("model_type") in _ENCODERS or "ForCTC" in str(config.get("architectures"))
 
-    def default_conf(self, folder: Path, lang: str) -> dict[str, Any]:
-        from asrtune.models.ctc.vocabulary import adapter_for
+    def default_conf(
+        self,
+        folder: Path,
+        lang: str,
+        given: Collection[str] = (),
+        texts: Callable[[], Texts] | None = None,
+    ) -> dict[str, Any]:
+        from asrtune.models.ctc.mms import adapter_for
 
-        return {"adapter": adapter} if (adapter := adapter_for(folder, lang)) else {}
+        adapter = None if "adapter" in given else adapter_for(folder, lang, texts)
+        return {"adapter": adapter} if adapter else {}
+
+    def suggestions(self, lang: str, on_gpu: bool) -> list[str]:
+        return ["ibm-granite/granite-speech-5.0-470m-turboctc"] if lang == "en" else []
 
     def default_method(
         self, folder: Path, model_conf: Mapping[str, Any], texts: Callable[[], Texts]
@@ -63,6 +73,16 @@ class Ctc(Family):
 
     def stock(self) -> Stock:
         return transcribe
+
+    def example(self, folder: Path, language: str | None, base: str) -> str:
+        return example(base)
+
+    def merge_adapter(self, adapter: Path, base: Path, out: Path) -> None:
+        from transformers import AutoModelForCTC
+
+        from asrtune.models.pretrained import merge_pretrained
+
+        merge_pretrained(AutoModelForCTC, adapter, base, out)
 
     def load_labeller(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None

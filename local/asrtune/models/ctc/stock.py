@@ -1,4 +1,4 @@
-"""A CTC model in transformers: a `Stock` function."""
+"""A CTC model in transformers: a `Stock` function, and the example for a card."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -29,3 +29,19 @@ def transcribe(
         for special in processor.tokenizer.all_special_tokens:
             text = text.replace(special, "")
         yield text
+
+
+def example(base: str) -> str:
+    if not base:
+        return """from transformers import pipeline
+recognise = pipeline("automatic-speech-recognition", ".")
+print(recognise(audio)["text"])"""
+    return f"""from peft import PeftModel
+from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC, pipeline
+config = AutoConfig.from_pretrained(".")
+model = AutoModelForCTC.from_pretrained({base}, config=config, ignore_mismatched_sizes=True)
+model.get_input_embeddings = lambda: None  # PEFT asks, and some models would raise
+model = PeftModel.from_pretrained(model, ".").merge_and_unload()
+parts = {{"tokenizer": ".", "feature_extractor": AutoFeatureExtractor.from_pretrained(".")}}
+recognise = pipeline("automatic-speech-recognition", model, **parts)
+print(recognise(audio)["text"])"""

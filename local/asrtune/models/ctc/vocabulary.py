@@ -11,7 +11,6 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from asrtune.errors import UserError
 from asrtune.files import write_text
-from asrtune.language import three_letter_codes
 from asrtune.models.source import read_json
 
 _BLANK, _UNKNOWN, _DELIMITER, _WORD_START = "[PAD]", "[UNK]", "|", "\u2581"
@@ -196,7 +195,7 @@ def read_vocabulary(folder: Path, adapter: str | None = None) -> Vocabulary | No
     if stored := read_json(folder / "tokenizer.json"):
         return Pieces(stored, config)
     ids, default = read_json(folder / "vocab.json"), config.pop("target_lang", None)
-    if _is_nested(ids):
+    if is_nested(ids):
         if (adapter or default) not in ids:
             raise UserError(
                 f"model_conf.adapter: {folder / 'vocab.json'} has no {adapter or default}."
@@ -208,17 +207,14 @@ def read_vocabulary(folder: Path, adapter: str | None = None) -> Vocabulary | No
 def own_vocabulary(folder: Path, adapter: str | None) -> Vocabulary | None:
     """That of a checkpoint's head. Some with no head come with a tokenizer all the same."""
     has_head = "ForCTC" in str(read_json(folder / "config.json").get("architectures"))
-    return read_vocabulary(folder, adapter) if has_head else None
+    vocabulary = read_vocabulary(folder, adapter) if has_head else None
+    if has_head and not vocabulary:
+        raise UserError(
+            f"{folder} has a CTC head, but no vocab.json or tokenizer.json to read it by. "
+            "Copy the files of the tokenizer that it was trained with into that folder."
+        )
+    return vocabulary
 
 
-def adapter_for(folder: Path, lang: str) -> str | None:
-    """MMS has a vocabulary and an adapter for each language: `swe`, `srp-script_latin`."""
-    languages = read_json(folder / "vocab.json")
-    if not _is_nested(languages):
-        return None
-    codes = three_letter_codes(lang)
-    return min((name for name in languages if name.partition("-")[0] in codes), default=None)
-
-
-def _is_nested(ids: dict[str, Any]) -> bool:
+def is_nested(ids: dict[str, Any]) -> bool:
     return any(isinstance(value, dict) for value in ids.values())

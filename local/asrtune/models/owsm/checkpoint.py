@@ -51,7 +51,7 @@ _MODEL_KEYS = {
 
 class Checkpoint(Rebuilt):
     def __init__(self, folder: Path) -> None:
-        files = named_files(folder)
+        self.folder, files = folder, named_files(folder)
         if WEIGHTS_KEY not in files:
             raise UserError(f"{folder / META} names no {WEIGHTS_KEY}.")
         self.weights, path = files[WEIGHTS_KEY], files[CONFIG_KEY]

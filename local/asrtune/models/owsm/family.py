@@ -10,7 +10,7 @@ from asrtune.config import Section, Share
 from asrtune.corpus.datadir import Utterance
 from asrtune.models.family import Family, Labeller
 from asrtune.models.owsm.checkpoint import CONFIG_KEY, Checkpoint
-from asrtune.models.owsm.stock import transcribe
+from asrtune.models.owsm.stock import example, transcribe
 from asrtune.models.packed import named_files
 from asrtune.models.stock import Stock
 
@@ -49,6 +49,16 @@ class Owsm(Family):
 
         keep_offline()
         return transcribe
+
+    def example(self, folder: Path, language: str | None, base: str) -> str:
+        return example(language, base, Checkpoint(folder).has_decoder)
+
+    def merge_adapter(self, adapter: Path, base: Path, out: Path) -> None:
+        from asrtune.models.lora import merge_saved
+        from asrtune.models.owsm import network
+
+        checkpoint = Checkpoint(base)
+        network.save(merge_saved(network.load(checkpoint, Settings()), adapter), checkpoint, out)
 
     def load_labeller(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None

@@ -8,6 +8,7 @@ from itertools import filterfalse
 from asrtune import language
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.errors import UserError
+from asrtune.models.about import About
 from asrtune.models.family import Measure
 from asrtune.models.owsm.checkpoint import Checkpoint
 from asrtune.models.owsm.espnet import require
@@ -49,6 +50,9 @@ class OwsmLabeller(WindowLabeller):
         self.times = range(times[1], times[2] + 1)
         found = filter(None, map(_LANGUAGE.fullmatch, self._tokens))
         codes = sorted((m[1] for m in found if language.is_code(m[1])), key="eng".__ne__)
+        about = About.read(checkpoint.folder)
+        if "zh" in about.languages and not about.ancestry and "cmn" in codes:
+            codes = [code for code in codes if code != "zho"]  # format 1 taught Chinese as <cmn>
         if not codes:
             raise UserError(f"{checkpoint.weights} is a model with no language token like <eng>.")
         self.languages = Languages({code: self._ids[f"<{code}>"] for code in codes}, lang_token)

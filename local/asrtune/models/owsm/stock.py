@@ -1,4 +1,4 @@
-"""OWSM and OWSM-CTC in ESPnet: a `Stock` function."""
+"""OWSM and OWSM-CTC in ESPnet: a `Stock` function, and the example for a card."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -32,3 +32,24 @@ def transcribe(
         ).merge_and_unload()
     for clip in clips:
         yield recognise.batch_decode(clip) if is_ctc else recognise(clip)[0][3]
+
+
+def example(language: str | None, base: str, has_decoder: bool) -> str:
+    module, kind = ("", "") if has_decoder else ("_ctc", "GreedySearch")
+    lines = ["import contextlib, pathlib, yaml"]
+    lines.append(f"from espnet2.bin.s2t_inference{module} import Speech2Text{kind}")
+    if 'revision="' in base:
+        lines.append("from huggingface_hub import snapshot_download")
+        base = f"snapshot_download({base})"
+    options = f'lang_sym="<{language}>"' + ", beam_size=1" * has_decoder
+    lines += [
+        f"""with contextlib.chdir({base or '"."'}):  # the config's paths start there""",
+        '    meta = yaml.safe_load(pathlib.Path("meta.yaml").read_bytes())',
+        f'    recognise = Speech2Text{kind}(**meta["files"], **meta["yaml_files"], {options})',
+    ]
+    if base:
+        lines.insert(2, "from peft import PeftModel")
+        lines.append('    recognise.tokenizer.text2tokens("a")  # which opens its file')
+        lines.append('PeftModel.from_pretrained(recognise.s2t_model, ".").merge_and_unload()')
+    call = "recognise(audio)[0][3]" if has_decoder else "recognise.batch_decode(audio)"
+    return "\n".join([*lines, f"print({call})"])

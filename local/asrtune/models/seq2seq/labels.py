@@ -77,6 +77,9 @@ class WindowLabeller(Labeller):
     def language_code(self, lang: str) -> str | None:
         return self.languages.code(lang)
 
+    def lacks(self, lang: str) -> bool:
+        return not language.is_same(lang, self.languages.code(lang) or "en")
+
     def segments(self, tokens: Sequence[int], offset: float = 0) -> list[Phrase]:
         """One that has no closing time lasts to the end of the window."""
         stamps = [n for n, token in enumerate(tokens) if token in self.times]
@@ -123,14 +126,16 @@ class WindowLabeller(Labeller):
         if not window.segments and window.false_start:
             tokens += self.encode(window.false_start)[:_FALSE_START_TOKENS]
         tokens.append(self.specials.end)
-        # What follows the start is always scored: runtimes read the language and no-speech there.
         head = forced if self.scores_task else forced[:1]
         targets = {
             n: tokens[n] for n in [*head, *range(forced.stop, len(tokens))] if n not in unsure
         }
         targets |= dict.fromkeys(range(over, len(tokens)), self.specials.end)
+        # Runtimes read the language, or that there is no speech, in what follows the start.
         if not window.segments and self.specials.no_speech is not None:
             targets[1] = self.specials.no_speech
+        if window.is_only_language and self.languages.ids and not self.lacks(window.lang):
+            del targets[1]  # else the model would learn to hear that language in everything
         prompt = self.prompt(window.prompt, self.max_positions - len(tokens))
         return Labels(prompt + tokens, {len(prompt) + n: token for n, token in targets.items()})
 

@@ -23,7 +23,12 @@ def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
     if missing:
         raise UserError(f"{folder} lacks {len(missing)} weights, such as {missing[0]}.")
     network.model.encoder.embed_positions.requires_grad_(False)  # sinusoids
-    return network, WhisperFeatureExtractor.from_pretrained(folder)
+    generation = network.generation_config
+    generation.is_multilingual = bool(getattr(generation, "lang_to_id", None))  # if it is not said
+    if any(folder.glob("*processor_config.json")):
+        return network, WhisperFeatureExtractor.from_pretrained(folder)
+    # A Trainer's checkpoint may have none.
+    return network, WhisperFeatureExtractor(network.config.num_mel_bins)
 
 
 def save(network: Any, extractor: Any, source: Path, folder: Path, code: str | None) -> None:

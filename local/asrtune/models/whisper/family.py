@@ -9,7 +9,7 @@ from asrtune.models.family import Family, Labeller
 from asrtune.models.source import read_json
 from asrtune.models.stock import Stock
 from asrtune.models.whisper.converted import CTranslate2
-from asrtune.models.whisper.stock import transcribe
+from asrtune.models.whisper.stock import example, transcribe
 
 if TYPE_CHECKING:
     from asrtune.models.recogniser import Recogniser
@@ -32,6 +32,20 @@ class Whisper(Family):
 
     def stock(self) -> Stock:
         return transcribe
+
+    def example(self, folder: Path, language: str | None, base: str) -> str:
+        return example(base)
+
+    def merge_adapter(self, adapter: Path, base: Path, out: Path) -> None:
+        from transformers import WhisperForConditionalGeneration
+
+        from asrtune.models.pretrained import merge_pretrained
+
+        merge_pretrained(WhisperForConditionalGeneration, adapter, base, out)
+
+    def suggestions(self, lang: str, on_gpu: bool) -> list[str]:
+        sizes = ("small", "large-v3-turbo", "large-v3") if on_gpu else ("tiny", "base", "small")
+        return [f"openai/whisper-{size}" for size in sizes]
 
     def load_labeller(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from asrtune import language
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.errors import UserError
 from asrtune.models.family import Measure
@@ -16,6 +15,7 @@ from asrtune.models.source import read_json
 from asrtune.scoring.normalise import is_unspaced
 
 FRAME_SECONDS = 0.02  # of the encoder's output
+_USUAL_FRAMES, _USUAL_POSITIONS, _MULTILINGUAL_TOKENS = 1500, 448, 51865
 _FRAMING_TOKENS = 6  # start, language, task, a segment's two times, and end
 
 
@@ -29,19 +29,21 @@ class WhisperLabeller(WindowLabeller):
     times_of_nothing = (0.0,)
 
     def __init__(self, folder: Path, lang_token: str | None = None) -> None:
-        config = read_json(folder / "config.json")
+        config = {"vocab_size": _MULTILINGUAL_TOKENS} | read_json(folder / "config.json")
         generation = read_json(folder / "generation_config.json")
-        if "no_timestamps_token_id" not in generation:
+        multilingual = config["vocab_size"] >= _MULTILINGUAL_TOKENS
+        needed = ["no_timestamps_token_id", *["lang_to_id", "task_to_id"] * multilingual]
+        if lacking := [key for key in needed if not generation.get(key)]:
             raise UserError(
-                f"{folder / 'generation_config.json'} does not name Whisper's special tokens. "
-                "Copy that file from the openai/whisper model of the same size."
+                f"{folder / 'generation_config.json'} does not name Whisper's special tokens: it "
+                f"has no {lacking[0]}. Copy that file from the openai/whisper model of its size."
             )
-        self.window_seconds = round(config["max_source_positions"] * FRAME_SECONDS, 2)
-        self.max_positions = config["max_target_positions"]
-        multilingual = generation.get("is_multilingual")
+        frames = config.get("max_source_positions", _USUAL_FRAMES)
+        self.window_seconds = round(frames * FRAME_SECONDS, 2)
+        self.max_positions = config.get("max_target_positions", _USUAL_POSITIONS)
         self.specials = Specials(
-            start=generation["decoder_start_token_id"],
-            end=config["eos_token_id"],
+            start=(config | generation)["decoder_start_token_id"],
+            end=(generation | config)["eos_token_id"],
             prompt=generation.get("prev_sot_token_id"),
             task=generation["task_to_id"]["transcribe"] if multilingual else None,
             no_timestamps=generation["no_timestamps_token_id"],
@@ -67,7 +69,7 @@ class WhisperLabeller(WindowLabeller):
 
     def _language_note(self, lang: str) -> str | None:
         code = self.languages.code(lang)
-        if language.is_same(lang, code or "en"):
+        if not self.lacks(lang):
             return None
         if code is None:
             return f"This model knows only English. A multilingual one would learn {lang} sooner."

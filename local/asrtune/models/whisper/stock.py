@@ -1,4 +1,4 @@
-"""Whisper in transformers: a `Stock` function."""
+"""Whisper in transformers: a `Stock` function, and the example for a card."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,3 +21,19 @@ def transcribe(
     options = {"num_beams": 1, "max_new_tokens": model.config.max_target_positions - 4}
     for clip in clips:  # for more than 30 s, add return_timestamps=True
         yield recognise(clip, generate_kwargs=options | {"language": language})["text"]
+
+
+def example(base: str) -> str:
+    call = 'print(recognise(audio, return_timestamps=len(audio) > 30 * 16000)["text"])'
+    if not base:
+        return f"""from transformers import pipeline
+recognise = pipeline("automatic-speech-recognition", ".")
+{call}"""
+    return f"""from peft import PeftModel
+from transformers import AutoFeatureExtractor, AutoModelForSpeechSeq2Seq, GenerationConfig, pipeline
+model = AutoModelForSpeechSeq2Seq.from_pretrained({base})
+model = PeftModel.from_pretrained(model, ".").merge_and_unload()
+model.generation_config = GenerationConfig.from_pretrained(".")
+parts = {{"tokenizer": ".", "feature_extractor": AutoFeatureExtractor.from_pretrained(".")}}
+recognise = pipeline("automatic-speech-recognition", model, **parts)
+{call}"""

@@ -1,0 +1,83 @@
+"""From what a user calls a model to a folder that its family can load."""
+
+import os
+import sys
+from pathlib import Path
+
+from asrtune.errors import UserError
+from asrtune.files import atomically, digest
+from asrtune.layering import anchored_model
+from asrtune.models.about import About
+from asrtune.models.lineage import ancestry, licence
+from asrtune.models.registry import family_of
+from asrtune.models.source import LOCAL, ModelSource, read_json
+
+_ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin"]
+
+
+def model_named(typed: str | Path, workdir: Path) -> str:
+    """Return a hub name or an absolute path. An experiment, or its tag, stands for its model."""
+    name = str(anchored_model(typed, Path.cwd()))
+    folder = workdir.absolute() / "exp" / name  # which is `name` itself, if that is absolute
+    if not os.path.exists(folder / "experiment.json"):
+        return name
+    if not (folder / "model").exists():
+        raise UserError(f"The experiment {folder} has no model yet. Run it to stage 3.")
+    return str(folder / "model")
+
+
+def experiment_of(source: ModelSource) -> Path | None:
+    """Return the folder of the experiment whose model or export this is, if it still lies there."""
+    parent = Path(source.name).parent
+    folder = parent.parent if parent.name == "export" else parent
+    return folder if folder.is_absolute() and (folder / "experiment.json").exists() else None
+
+
+def resolve_model(name: str, keep_in: Path, earlier: ModelSource | None = None) -> ModelSource:
+    """A zip is unpacked, and a PEFT adapter merged with its base, once, in `keep_in`."""
+    source = ModelSource.resolve(name, earlier, keep_in)
+    config = read_json(source.folder / _ADAPTER_CONFIG)
+    if not config or any(source.folder.glob("model*.safetensors")):
+        return source
+    base = _base_of(source, config, keep_in)
+    revision = LOCAL + digest([source.revision, base.revision])
+    if not (folder := keep_in / revision).exists():
+        print(f"Merging the adapter {source.name} into {base.name} once.", file=sys.stderr)
+        _merge(source, base, folder)
+    return ModelSource(name=name, revision=revision, folder=folder)
+
+
+def _base_of(adapter: ModelSource, config: dict[str, str], keep_in: Path) -> ModelSource:
+    """An export names no local base, but its experiment does."""
+    named = {
+        "name": config.get("base_model_name_or_path") or "",
+        "revision": config.get("revision"),
+    }
+    if experiment := experiment_of(adapter):
+        named = read_json(experiment / "experiment.json")["source"]
+    name, revision = str(anchored_model(named["name"], adapter.folder)), named["revision"]
+    if not name or name == str(adapter.folder):
+        name = "a model that it does not name"
+    pinned = None
+    if revision and not revision.startswith(LOCAL):
+        pinned = ModelSource(name=name, revision=revision, folder=Path(os.devnull))
+    try:
+        return resolve_model(name, keep_in, pinned)
+    except UserError:
+        raise UserError(
+            f"{adapter.name} is a PEFT adapter for {name}, which is neither here nor on the hub. "
+            f"Put that model's folder as base_model_name_or_path in its {_ADAPTER_CONFIG}."
+        ) from None
+
+
+def _merge(adapter: ModelSource, base: ModelSource, folder: Path) -> None:
+    adapter.fetch(_ADAPTER_WEIGHTS)
+    if not any((adapter.folder / name).exists() for name in _ADAPTER_WEIGHTS):
+        raise UserError(f"{adapter.name} is a PEFT adapter without its {_ADAPTER_WEIGHTS[0]}.")
+    base.fetch_weights()
+    with atomically(folder) as partial:
+        partial.mkdir()
+        family_of(base).merge_adapter(adapter.folder, base.folder, partial)
+        lineage = {"ancestry": tuple(ancestry(base)), "licence": licence(base)}
+        About.read(adapter.folder).write(partial, **lineage)
