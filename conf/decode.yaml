@@ -1,2 +1,2 @@
-# Stage 4. Decoding is greedy unless a beam is set here, in --decode_config or by --set.
-# beam_size: 5
+# Stage 4. Whisper has a beam of 5 and the others none, unless it is set here, in --decode_config or by --set.
+# beam_size: 1

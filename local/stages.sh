@@ -10,8 +10,8 @@ step() {
 }
 
 # open_experiment ACTION
-# Resolve the options with that action of asrtune.stages, install what the model needs, move to the
-# working folder, and lock the experiment.
+# Resolve and check the options with that action of asrtune.stages, move to the working folder, and
+# lock the experiment.
 # Sets $ngpu and $nodes_option, $fetches to whether a recipe makes the corpus, and $scorers to the
 # number of scoring models.
 open_experiment() {
@@ -19,13 +19,12 @@ open_experiment() {
   # Stage 2 takes a moment, and a new tag or method on prepared data needs it.
   ((stage != 3)) || stage=2
 
-  local answer extra extras title why_cpu
-  answer=$(step "$1" "$root" ${given[@]+"${given[@]}"})
+  local answer banner why_cpu
+  answer=$(step "$1" "$root" "$stage" ${given[@]+"${given[@]}"})
   {
-    read -r extras && read -r ngpu num_nodes fetches scorers && read -r tag && read -r settings
-    IFS= read -r workdir && IFS= read -r title && read -r why_cpu
+    read -r ngpu num_nodes fetches scorers && read -r tag && read -r settings
+    IFS= read -r workdir && read -r why_cpu && banner=$(cat)
   } <<<"$answer"
-  for extra in $extras; do "$root/local/setup.sh" "$extra" >/dev/null; done
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
   run=$(python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag")
@@ -33,7 +32,7 @@ open_experiment() {
   write_job_script
   nodes_option=
   ((num_nodes == 1)) || nodes_option="--num_nodes $num_nodes"
-  echo "Experiment $title, in $workdir"
+  echo "$banner"
   check_devices "$why_cpu"
 }
 

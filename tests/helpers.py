@@ -20,12 +20,14 @@ import torch
 
 from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import to_wave
-from asrtune.corpus.kaldi import read_values
+from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.corpus.media import decode
+from asrtune.files import file_digest
 from asrtune.recipe import as_pairs
 from asrtune.scoring.counts import score
 from asrtune.scoring.normalise import normalise
-from asrtune.stages import candidates
+from asrtune.stages import candidates, preflight
+from asrtune.stages.advancing import advance
 from asrtune.stages.options import configure
 from asrtune.training.examples import Examples
 from asrtune.training.plan import Planner
@@ -70,23 +72,23 @@ def write_corpus(path, names, splits=None):
     return path
 
 
-def experiment(workdir, *overrides, **options):
+def experiment(workdir, *overrides, stage=1, **options):
     pairs = as_pairs({"workdir": workdir, "ngpu": 0, **options})
-    return configure(ROOT, pairs + [f"set={override}" for override in overrides])
+    return configure(ROOT, pairs + [f"set={override}" for override in overrides], stage)
 
 
 def run_stages(chosen, *names):
     """What run.sh does, in this process. Returns the stages that had work to do."""
-    worked = []
-    for name in names:
-        stage = import_module(f"asrtune.stages.{name}")
-        if jobs := stage.begin(chosen):
-            for job in range(1, jobs + 1):
-                stage.work(chosen, job)
-            stage.finish(chosen)
-            worked.append(name)
-        if not chosen.candidates:
-            chosen.remember(as_last_prepared=name in STAGES[:2])
+    worked, plan = [], [(name, name) for name in names]
+    preflight.check(chosen, 1 if names[0] in ("fetch", "prepare") else 2)
+    chosen.logs.mkdir(parents=True, exist_ok=True)
+    due = advance(chosen, -1, plan)
+    while due:
+        place, name, jobs = due
+        for job in range(1, jobs + 1):
+            import_module(f"asrtune.stages.{name}").work(chosen, job)
+        worked.append(name)
+        due = advance(chosen, place, plan)
     return worked
 
 
@@ -148,6 +150,20 @@ def tables(chosen, *names):
     """By split and name."""
     folders = sorted(p for p in chosen.data.iterdir() if (p / "text").exists())
     return {(f.name, name): read_values(f / name) for f in folders for name in names}
+
+
+def digests(chosen, name):
+    return {u.audio_digest for u in chosen.utterances(name)}
+
+
+def edit_text(path, changes):
+    """None deletes a line."""
+    write_values(path, {k: v for k, v in (read_values(path) | changes).items() if v is not None})
+
+
+def snapshot(folder):
+    """Everything in it, with the digest of each file."""
+    return {p.relative_to(folder): p.is_file() and file_digest(p) for p in folder.rglob("*")}
 
 
 def planner(examples, labeller, config, steps_per_epoch):

@@ -64,6 +64,12 @@ def test_an_older_fine_tune_needs_no_file_or_key_that_can_be_inferred(tmp_path, 
     assert len({api.load(model, "it", device="cpu")(clip).text for model in (folder, TINY)}) == 1
 
 
+def test_one_process_loads_models_in_any_precisions(small_ctc, monkeypatch):
+    monkeypatch.setattr("asrtune.decoding.device.cpu_precision", lambda: "bf16")
+    listeners = [api.load(small_ctc("hubert"), precision=p, device="cpu") for p in (None, "fp32")]
+    assert len({listen(speech(SENTENCES[0]), times=False).text for listen in listeners}) == 1
+
+
 def test_mms_gets_the_adapter_of_the_language_and_of_the_texts_script(tmp_path):
     names = ["nob", "tgl", "zlm", "cak-dialect_central", "cak-dialect_western"]
     names += [f"{code}-script_{s}" for code in ("srp", "uzb") for s in ("cyrillic", "latin")]

@@ -1,6 +1,7 @@
 """OWSM through the stages."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from asrtune import api
 from asrtune.corpus.audio import padded
 from asrtune.corpus.kaldi import read_values
 from asrtune.errors import UserError
+from asrtune.models.owsm import ez
 from asrtune.models.owsm.espnet import require, stock_class
 from asrtune.scoring.counts import score
 from helpers import (
@@ -92,6 +94,29 @@ def test_owsm_ctc_goes_through_every_stage(tmp_path, few, small_owsm):
         u.id: " ".join(stock.batch_decode(u.load()).split()) for u in chosen.utterances("test")
     }
     assert texts == read_values(chosen.folder / "decode/tuned/test/text") and all(texts.values())
+
+
+def test_espnets_settings_get_its_types_and_keep_their_neighbours(tmp_path, few, small_owsm):
+    settings = ["use_amp=false", "optim_conf.eps=1e-8", "grad_clip=1e1", "unused_parameters=yes"]
+    options = {"data": few, "lang": "it", "model": small_owsm("ctc"), "method": "full"}
+    train = experiment(
+        tmp_path, "engine=espnetez", *(f"engine_conf.{s}" for s in settings), **options
+    ).train
+    sizes = dict.fromkeys(
+        ("steps", "steps_per_epoch", "seconds_per_step", "seconds_per_pass", "warmup_steps"), 1
+    )
+    assignment = SimpleNamespace(
+        config=train, model=SimpleNamespace(peak_lr=lambda _: 0.25), **sizes
+    )
+    config = ez._config(assignment, on_gpu=True)
+    assert (config["use_amp"], config["unused_parameters"], config["grad_clip"]) == (
+        False,
+        True,
+        10,
+    )
+    assert (config["optim_conf"]["eps"], config["optim_conf"]["lr"]) == (1e-8, 0.25)
+    with pytest.raises(UserError, match=r"engine_conf\.use_amp: Input should be a valid boolean"):
+        ez.checked_conf({"use_amp": "perhaps"})
 
 
 def test_espnets_trainer_resumes(tmp_path, few, small_owsm, monkeypatch):

@@ -179,7 +179,7 @@ def test_a_changed_corpus_is_prepared_anew_and_the_old_one_kept(tmp_path, corpus
     corpus.write_text(corpus.read_text().replace(old[SENTENCES[0]], "corrected"))
     assert run_stages(chosen, "prepare") == ["prepare"]
     assert read_values(chosen.data / "train/text")[SENTENCES[0]] == "corrected"
-    assert read_values(chosen.data / "previous/1/train/text") == old
+    assert read_values(chosen.folder / "previous/1/data/train/text") == old
     assert len(list(chosen.dump.glob("audio/*.ark"))) == 1  # the audio was not decoded again
 
 
@@ -268,7 +268,7 @@ def test_caps_decode_only_a_sample_and_list_the_rest(tmp_path):
     chosen = prepare(tmp_path, data=data, max_train_clips=12, max_eval_clips=1)
     assert [len(t) for t in tables(chosen, "text").values()] == [1, 12, 1]
     assert len(rejected(chosen)) == 86
-    assert sum(len(np.load(index)) for index in chosen.dump.glob("audio/*.npy")) < 25
+    assert sum(len(np.load(index)) for index in chosen.dump.glob("audio/*-*.npy")) < 25
     assert tables(prepare(tmp_path, data=data), "text") == tables(
         prepare(tmp_path / "fresh", data=data), "text"
     )

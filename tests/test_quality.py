@@ -53,9 +53,9 @@ def scored(tmp_path_factory):
     corpus = write_corpus(folder / "c.csv", LONGER[:12], ["train"] * 10 + ["valid", "test"])
     chosen = experiment(folder, "quality={}", data=corpus, lang="it", model=TINY)
     run_stages(chosen, "prepare")
-    texts = read_values(chosen.data / "train/text")
+    texts = read_values(folder / "data/train/text")
     texts |= {LONGER[0]: "=1+1 e una frase del tutto diversa", LONGER[1]: texts[LONGER[1]][:30]}
-    write_values(chosen.data / "train/text", texts)
+    write_values(folder / "data/train/text", texts)
     assert run_stages(chosen, *SCORING) == ["quality", "stats"]
     return chosen
 

@@ -83,7 +83,7 @@ def test_the_tuned_model_is_silent_on_noise_and_still_times_long_recordings(fini
 def test_the_stock_pipeline_gives_the_text_that_was_scored(finished, clone):
     folder, clips = finished[1], read_datadir(clone / "data/test")[:8]
     recognise = pipeline("automatic-speech-recognition", model=str(folder / "model"))
-    outputs = recognise([u.load() for u in clips], generate_kwargs={"num_beams": 1})
+    outputs = recognise([u.load() for u in clips])
     scored = read_values(folder / "decode/tuned/test/text")
     assert [output["text"].strip() for output in outputs] == [scored[u.id] for u in clips]
 
@@ -191,7 +191,7 @@ def test_help_needs_no_set_up_and_names_every_option_of_an_experiment(clone):
     result = run_sh(clone, "--help", root=clone, VIRTUAL_ENV="", CONDA_PREFIX="")
     assert all(
         f"  --{name} " in result.stdout
-        for name in Options.model_fields.keys() - {"cwd", "recipe_defaults"}
+        for name in Options.model_fields.keys() - {"cwd", "fetched", "recipe_defaults"}
     )
     assert not (clone / ".venv").exists()
 

@@ -11,6 +11,7 @@ from asrtune.errors import exit_on_user_error
 from asrtune.recipe import recipe_command
 
 _LANG = "ISO 639-1 or 639-3 code"
+_BEAM = "default 5 for Whisper, and otherwise 1"
 _NORMALISERS = ("basic", "asrtune-1", "asrtune-2", "whisper_english")
 
 
@@ -42,6 +43,8 @@ def _parser() -> argparse.ArgumentParser:
         ("evaluate", _evaluate, "rank existing models on a corpus, with no training"),
         ("transcribe", _transcribe, "text or subtitles for audio and video files"),
         ("score", _score, "WER and CER of one file of transcripts against another"),
+        ("list", _list, "show the experiments of a working folder"),
+        ("clean", _clean, "reclaim the space of what no experiment uses"),
         ("compare", _compare, "whether one experiment is better than another"),
     ):
         add_options(commands.add_parser(name, help=about, description=about))
@@ -64,7 +67,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
         "--model", action="append", help="hub name, folder or tag; repeats; default a few that suit"
     )
     add("--json", action="store_true", help="print every figure, as JSON")
-    add("--beam_size", type=int, metavar="N", help="for the models that have a beam; default 1")
+    add("--beam_size", type=int, metavar="N", help=_BEAM)
     add("--normaliser", choices=_NORMALISERS)
     add("--max_eval_clips", type=int, metavar="N", help="score a sample of this size")
     add("--tag", help="the results go to exp/TAG; default evaluate_LANG")
@@ -82,10 +85,21 @@ def _transcribe(parser: argparse.ArgumentParser) -> None:
     add("--format", type=str.lower, help="text (default), srt, vtt or json; commas join several")
     add("--out", type=Path, metavar="DIR", help="write a file for each; default standard output")
     add("--existing", choices=("skip", "replace"), help="what to do with files already in --out")
-    add("--beam_size", type=int, default=1, metavar="N", help="default 1")
+    add("--beam_size", type=int, metavar="N", help=_BEAM)
     add("--window", choices=("short", "full"), help="default short if validation showed no loss")
     add("--precision", choices=("fp32", "int8"), help="default int8 if validation showed no loss")
     add("--device", choices=("cpu", "cuda"), help="default a GPU if there is one")
+
+
+def _list(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", type=Path, default=Path(), help="default the current folder")
+    parser.add_argument("--json", action="store_true", help="print them as JSON")
+
+
+def _clean(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", type=Path, default=Path(), help="default the current folder")
+    parser.add_argument("--yes", action="store_true", help="remove without asking")
+    parser.add_argument("--previous", action="store_true", help="also the outputs in previous/")
 
 
 def _score(parser: argparse.ArgumentParser) -> None:

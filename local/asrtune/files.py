@@ -1,18 +1,19 @@
 """Files that are whole or absent, stamped records, and digests."""
 
+import fcntl
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from asrtune.errors import UserError
 
-FORMAT = 1  # of everything stored in data/, dump/ and exp/; see docs/files.md
+FORMAT = 2  # of everything stored in data/, dump/ and exp/; see docs/files.md
 os.umask(_umask := os.umask(0o077))  # it can be read only by setting it
 _READABLE = 0o666 & ~_umask
 
@@ -44,19 +45,40 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def remove_partial(folder: Path) -> None:
+def remove_partial(folder: Path, prefix: str = "") -> None:
     """Clear away what a killed process was writing."""
-    for path in folder.glob(".*.partial"):
+    for path in folder.glob(f".{prefix}*.partial"):
         remove(path)
 
 
 def set_aside(folder: Path, names: Iterable[str]) -> Path:
     """Move them to `folder`/previous/N, which is returned. Nothing of the user's is deleted."""
     place = next(p for n in count(1) if not (p := folder / "previous" / str(n)).exists())
-    place.mkdir(parents=True)
-    for name in names:
-        (folder / name).rename(place / name)
+    move(folder, names, place)
     return place
+
+
+def move(folder: Path, names: Iterable[str], target: Path) -> None:
+    """Move them from one folder into another. The first is removed if that leaves it empty."""
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).rename(target / name)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait until no other process holds this lock file, and hold it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def size_of(path: Path) -> int:
+    """Return the bytes of a file, or of all in a folder. A link counts as itself."""
+    return sum(item.lstat().st_size for item in [path, *path.rglob("*")] if not item.is_dir())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -74,8 +96,15 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    """Write JSON, stamped with the format version."""
-    write_text(path, json.dumps({"format": FORMAT, **record}, indent=1, ensure_ascii=False) + "\n")
+    """Write JSON, stamped with the format version. A file that says so already is left alone."""
+    text = json.dumps({"format": FORMAT, **record}, indent=1, ensure_ascii=False) + "\n"
+    if not (path.exists() and path.read_bytes() == text.encode()):
+        write_text(path, text)
+
+
+def format_of(path: Path) -> int:
+    read_record(path)  # which names a damaged one
+    return int(json.loads(path.read_bytes())["format"])
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -99,12 +128,3 @@ def digest(value: Any) -> str:
 def file_digest(path: Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def signature(path: str | Path) -> tuple[int, int] | None:
-    """Size and time of change, which stand for the content of a file too large to read each run."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns

@@ -64,7 +64,7 @@ def build[AnySection: Section](section: type[AnySection], layers: Iterable[Layer
     layers = list(layers)
     merged: Mapping[str, Any] = {}
     for _, values in layers:
-        merged = _merge(merged, values)
+        merged = merge(merged, values)
     try:
         return section.model_validate(merged)
     except ValidationError as error:
@@ -80,6 +80,17 @@ def build[AnySection: Section](section: type[AnySection], layers: Iterable[Layer
 
 class _Loader(yaml.SafeLoader):
     """Leaves `no` as text, for Norwegian. Keys that want a boolean still read it as one."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        lines: dict[str, int] = {}
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            line = key.start_mark.line + 1
+            if key.value in lines:
+                raise ValueError(
+                    f"the key {key.value} is on line {lines[key.value]} and again on line {line}."
+                )
+            lines[key.value] = line
+        return super().construct_mapping(node, deep)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
@@ -125,19 +136,19 @@ def _anchored(values: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
         typed = values["quality"]["models"]
         names = typed if isinstance(typed, list) else [typed]
         if (models := [anchored_model(name, folder) for name in names]) != names:
-            values = _merge(values, {"quality": {"models": models}})
+            values = merge(values, {"quality": {"models": models}})
     for section, keys in _PATH_KEYS.items():
         for key in keys:
             name = values[section][key] if _depth(values, [section, key]) == 2 else None
             if isinstance(name, str):
                 path = os.path.abspath(folder / os.path.expanduser(name))
-                values = _merge(values, {section: {key: path}})
+                values = merge(values, {section: {key: path}})
     return values
 
 
-def _merge(old: Any, new: Any) -> Any:
+def merge(old: Any, new: Any) -> Any:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
-        return {**old, **{key: _merge(old.get(key), value) for key, value in new.items()}}
+        return {**old, **{key: merge(old.get(key), value) for key, value in new.items()}}
     return new
 
 

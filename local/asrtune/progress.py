@@ -41,10 +41,19 @@ def count_kinds(reasons: Iterable[str]) -> dict[str, int]:
     return dict(Counter(reason.partition(": ")[0] for reason in reasons).most_common())
 
 
-def as_table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first column to the left, and the others to the right."""
+def as_table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """So many columns are set to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["   ".join([r[0].ljust(widths[0]), *map(str.rjust, r[1:], widths[1:])]) for r in rows]
+    return [
+        "   ".join(
+            [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]
+        )
+        for row in rows
+    ]
+
+
+def spell_size(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
 def spell_duration(seconds: float) -> str:

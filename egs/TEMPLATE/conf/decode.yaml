@@ -1,2 +1,2 @@
-# Decoding is greedy unless a beam is set.
-# beam_size: 5
+# Whisper has a beam of 5, and other models none, unless it is set. 1 is faster and less accurate.
+# beam_size: 1

@@ -4,7 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +24,8 @@ from asrtune.corpus.rows import (
     is_test,
     write_rejections,
 )
-from asrtune.corpus.split import UNKNOWN, Numbers, hold_out
+from asrtune.corpus.sides import Digests
+from asrtune.corpus.split import UNKNOWN, Mask, Names, Numbers, hold_out
 from asrtune.corpus.store import Located
 from asrtune.errors import UserError
 from asrtune.scoring.normalise import sentence_key
@@ -31,7 +34,21 @@ from asrtune.text import clean
 _MAX_UNUSABLE_SHARE = 0.2
 _EXAMPLES = 5
 _MUTE = "audio is digital silence, under a transcript"
+_TRAINED = "a test clip that this experiment has been trained on"
+_VALIDATED = "held out for validation before"
 _PASSAGES = 40  # that a recording is cut into, where it must be on both sides of a split
+
+
+class History(NamedTuple):
+    """What has been done with the audio of each row before."""
+
+    own: Names  # its side in this experiment's split
+    sides: Names  # likewise, or else in another experiment's
+    trained: Mask  # whether this experiment's model was trained on it
+    heard: Mask  # whether the base model was
+
+
+CopyFinder = Callable[[Digests, Digests], Iterable[tuple[int, int]]]
 
 
 class Assembly:
@@ -56,35 +73,29 @@ class Assembly:
         for name in sorted({row.split for row in self._rows} - {"", *self._splits}):
             raise UserError(f"No row of the {name} set is usable:\n{_examples(self.rejections)}")
 
-    def complete(self, given: Iterable[str], earlier: Mapping[int, str], caps: Caps) -> None:
+    def complete(
+        self, given: Iterable[str], history: History, caps: Caps, find_copies: CopyFinder
+    ) -> Names:
         """Hold out the sets that a corpus lacks, unless they are `given` beside it.
 
-        `earlier` has the split that each audio digest had when the corpus was last prepared.
+        Returns the sides to remember: those of the rows that were not given as held-out ones.
         """
+        trained = self._digests[history.trained & (self._splits == "train")]
+        known = np.flatnonzero(self._is_tested() & np.isin(self._digests, trained))
+        self._drop(dict.fromkeys(known.tolist(), _TRAINED))
         self._drop_leaks()
         if "train" not in self._splits:
             raise UserError(
                 "Nothing is left to train on: all audio is in a validation or test set."
             )
-        has = {(row.source, _kind(row.split)) for row in self._rows}
-        parts = defaultdict(list)
-        for n in np.flatnonzero(self._splits == "train").tolist():
-            parts[self._rows[n].source, self._rows[n].lang].append(n)
-        before = np.array(
-            [earlier.get(key, "") for key in self._audio.entries["digest"].tolist()], dtype=object
-        )
-        for name in sorted({"test", "valid"} - set(map(_kind, given))):
-            if lacking := [
-                np.array(v) for k, v in sorted(parts.items()) if (k[0], name) not in has
-            ]:
-                hold_out(name, self._splits, lacking, before, self._traits, caps.seed)
+        is_free = self._splits == "train"
+        self._hold_out(set(map(_kind, given)), history, caps.seed)
         self._drop_leaks()
-        if lost := {"train", "valid", "test"} - set(map(_kind, set(self._splits))):
-            raise UserError(
-                f"The usable clips are too few, or too alike, to make a {min(lost)} set. "
-                "Add more, or give --valid_data and --test_data."
-            )
+        self._drop_copies(find_copies, history.trained)
+        self._require_sets(history)
+        sides = np.where(is_free, self._splits, "")
         self._drop(caps.excess(self._rows, self._splits.tolist()))
+        return sides
 
     def sets(self) -> dict[str, tuple[int, float]]:
         """The clips and the seconds of each."""
@@ -115,6 +126,68 @@ class Assembly:
                 if (channel := row.clip.recording.channel) >= 0:
                     optional["utt2source"] += f" {channel}"
             yield ids[n], values | {table: value for table, value in optional.items() if value}
+
+    def _hold_out(self, given: set[str], history: History, seed: int) -> None:
+        has = {(row.source, _kind(row.split)) for row in self._rows}
+        parts, earlier = defaultdict(list), history.sides
+        for n in np.flatnonzero(self._splits == "train").tolist():
+            parts[self._rows[n].source, self._rows[n].lang].append(n)
+        if np.isin(earlier[self._splits == "train"], ["valid", "test"]).all():
+            earlier = np.full(len(earlier), "", object)  # the corpus is made of held-out clips
+        for name in ("test", "valid"):
+            lacking = [np.array(v) for k, v in sorted(parts.items()) if (k[0], name) not in has]
+            if lacking and name not in given:
+                hold_out(name, self._splits, lacking, earlier, self._traits, seed, history.heard)
+            elif lacking:
+                pool = np.concatenate(lacking)
+                held = pool[(history.own[pool] == name) & (self._splits[pool] == "train")]
+                self._splits[held] = "test_earlier"
+                self._drop(dict.fromkeys(held.tolist(), _VALIDATED) if name == "valid" else {})
+
+    def _drop_copies(self, find_copies: CopyFinder, trained: Mask) -> None:
+        """The training side loses them, except a clip that has been trained on already."""
+        digests, splits, tested = self._audio.entries["digest"], self._splits, self._is_tested()
+        train, valid = splits == "train", splits == "valid"
+        pairs, rows = (
+            sorted(find_copies(digests[tested | valid], digests[train | valid])),
+            defaultdict(list),
+        )
+        for n in np.flatnonzero(np.isin(digests, np.array(pairs, np.uint64))).tolist():
+            rows[int(digests[n])].append(n)
+        reasons = {}
+        for held, other in (pair for a, b in pairs for pair in product(rows[a], rows[b])):
+            is_leak = (tested[held] or valid[held]) and (
+                train[other] or (tested[held] and valid[other])
+            )
+            if is_leak and not trained[other]:
+                reasons[other] = (
+                    f"has sound of a clip of the {splits[held]} set: {self._rows[held].name}"
+                )
+            elif is_leak and tested[held]:
+                reasons[held] = f"{_TRAINED}: as {self._rows[other].name}"
+        self._drop(reasons)
+
+    def _require_sets(self, history: History) -> None:
+        for name in sorted(
+            {row.split for row in self._rows if is_test(row.split)} - {*self._splits}
+        ):
+            raise UserError(
+                f"This experiment has been trained on every clip of the {name} set. Give other "
+                "clips, or another --tag, which trains anew without them."
+            )
+        if lost := {"train", "valid", "test"} - set(map(_kind, set(self._splits))):
+            which = (
+                "clips that the base model was not trained on"
+                if history.heard.any()
+                else "usable clips"
+            )
+            raise UserError(
+                f"The {which} are too few, or too alike, to make a {min(lost)} set. "
+                "Add more, or give --valid_data and --test_data."
+            )
+
+    def _is_tested(self) -> Mask:
+        return np.isin(self._splits, list(filter(is_test, set(self._splits))))
 
     def _drop(self, reasons: Mapping[int, str]) -> None:
         rows = self._rows

@@ -14,7 +14,6 @@ import soundfile
 from asrtune.corpus.ark import read_ark
 from asrtune.corpus.audio import Pcm
 from asrtune.corpus.rows import BadRow, Recording
-from asrtune.files import signature
 
 if TYPE_CHECKING:
     from asrtune.corpus.arrow import Cursor
@@ -49,12 +48,12 @@ class Player:
         return Cursor()
 
 
-def file_state(recording: Recording) -> list[tuple[int, int] | None]:
-    """Changes when a file does that the recording is read from."""
+def files_of(recording: Recording) -> list[str]:
+    """Return the files that it is read from. For a command, those are the ones that it names."""
     if recording.kind != "command":
-        return [signature(recording.path)]
+        return [recording.path]
     paths = (os.path.join(recording.path, word) for word in command_words(recording.detail))
-    return [signature(path) for path in paths if os.path.isfile(path)]
+    return list(filter(os.path.isfile, paths))
 
 
 def command_words(command: str) -> list[str]:

@@ -14,6 +14,9 @@ class Source(Section):
     location: str  # an absolute path, or hf:NAME[:CONFIG[:SPLITS]]
     lang: str = ""  # outranks what the corpus says
 
+    def __str__(self) -> str:
+        return f"{self.lang}={self.location}" if self.lang else self.location
+
     @classmethod
     def parse(cls, text: str, folder: Path) -> "Source":
         """`[LANG=]LOCATION`, typed in `folder`. What exists there is always a path."""

@@ -116,22 +116,27 @@ def hold_out(
     earlier: Names,
     traits: Mapping[str, Numbers],
     seed: int,
+    barred: Mask | None = None,
 ) -> None:
-    """In `splits`, move a share of each part's training clips to `name`.
+    """In `splits`, move a share of each part's training clips to `name`, but none that is `barred`.
 
-    A clip that had a split in `earlier` stays on that side, unless that would leave `name` empty.
+    A clip that had a split in `earlier` stays on that side, unless `name` cannot be filled so.
     """
+    barred = np.zeros(len(splits), bool) if barred is None else barred
     parts = [part[splits[part] == "train"] for part in parts]
     pool = np.concatenate([*parts, np.empty(0, np.int64)])
+    pool = pool[~barred[pool]]
+    old, new = pool[earlier[pool] == name], pool[earlier[pool] == ""]
     free = np.zeros(len(splits), bool)
-    old = pool[earlier[pool] == name]
-    free[pool[earlier[pool] == ""] if len(old) else pool] = True
+    free[new if len(old) or len(new) >= max(HELD_OUT_SHARE * len(pool), 1) else pool] = True
     splits[old] = name
     holdout = Holdout(name, traits, seed)
     holdout.place(splits == name, (splits == "train") & ~free)
     for part in parts:
+        # Where most clips are barred, the test set must leave some of the others for validation.
+        total = min(len(part), round(np.count_nonzero(~barred[part]) / HELD_OUT_SHARE / 2))
         if free[part].any():
-            splits[holdout.choose(part[free[part]], len(part), part[splits[part] == name])] = name
+            splits[holdout.choose(part[free[part]], total, part[splits[part] == name])] = name
 
 
 def scramble(values: Numbers, seed: int) -> Numbers:

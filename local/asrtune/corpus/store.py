@@ -1,7 +1,8 @@
 """dump/audio: each clip decoded once, into ark shards that jobs write side by side.
 
-A clip is known by a key made of its place and the state of its file. So a corpus that grows, or a
-run that was interrupted, decodes only what the store lacks.
+A clip is known by its file's content and its place in that file. So a corpus that grows or is
+copied, or a run that was interrupted, decodes only what the store lacks. Beside each ark are its
+index and the fingerprints of its clips.
 """
 
 import json
@@ -9,19 +10,22 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asrtune.contents import content_digests, signature
 from asrtune.corpus.ark import append_to_ark
 from asrtune.corpus.audio import FULL_SCALE, Pcm, Span, cut
+from asrtune.corpus.fingerprints import fingerprint
 from asrtune.corpus.pauses import before_speech
-from asrtune.corpus.recordings import Player, file_state
+from asrtune.corpus.recordings import Player, files_of
 from asrtune.corpus.rows import BadRow, Clip, CutShort, Recording
 from asrtune.dealing import deal
+from asrtune.errors import UserError
 from asrtune.files import (
     atomically,
     digest,
@@ -45,6 +49,7 @@ _INDEX = np.dtype(
         ("near_peak", "<f4"),  # the share of samples within a tenth of the peak
     ]
 )
+PEAKS = ".peaks"
 _DECODER = 2  # raised when some files come to decode differently, so that all are decoded again
 _SHARD_BYTES = 256 << 20  # the most work that an interruption loses
 _MIN_CLIPS_PER_JOB = 16
@@ -67,25 +72,39 @@ class Located(NamedTuple):
         return f"{self.arks[self.ark[n]]}:{self.entries[n]['offset']}"
 
 
-def clip_keys(clips: Sequence[Clip]) -> Keys:
+def clip_keys(clips: Sequence[Clip], store: Path) -> Keys:
+    recordings = (recording for recording, _ in groupby(clip.recording for clip in clips))
+    files = {file: 0 for recording in recordings for file in files_of(recording)}
+    files.update(zip(files, content_digests([*files], store / "contents.npy"), strict=True))
+
     @lru_cache(maxsize=4096)
     def origin(recording: Recording) -> str:
-        return ascii((_DECODER, *recording, file_state(recording)))
+        contents = [files[file] for file in files_of(recording)]
+        place = "" if contents and all(contents) else recording.path
+        return ascii((_DECODER, *recording._replace(path=place), contents))
 
     texts = (f"{origin(c.recording)} {c.start} {c.end}{' pause' * c.is_pause}" for c in clips)
     return np.fromiter((int(digest(text.encode()), 16) for text in texts), np.uint64, len(clips))
+
+
+def shards(store: Path) -> Iterator[tuple[Path, NDArray[Any]]]:
+    """Yield each whole ark, with its index."""
+    for ark in sorted(store.glob("*.ark")):
+        if ark.with_suffix(".npy").exists():
+            yield ark, np.load(ark.with_suffix(".npy"))
 
 
 class AudioStore:
     def __init__(self, folder: Path, plans: Path) -> None:
         """`plans` is a folder of one experiment's own, where its jobs find their work."""
         self._folder, self._plans = folder, plans
+        self._owner = digest(plans.parent.name)[:6]  # so that no two experiments write one shard
 
     def locate(self, keys: Keys) -> Located:
         if (self._folder / "store.json").exists():
             read_record(self._folder / "store.json")  # refuses a newer format
-        arks = [a for a in sorted(self._folder.glob("*.ark")) if a.with_suffix(".npy").exists()]
-        indexes = [np.load(ark.with_suffix(".npy")) for ark in arks]
+        found = dict(shards(self._folder))
+        arks, indexes = list(found), found.values()
         entries = np.concatenate([*indexes, np.zeros(1, _INDEX)])  # the last stands for no clip
         owners = np.repeat([*range(len(arks)), -1], [*map(len, indexes), 1])
         order = np.argsort(entries["key"], kind="stable")
@@ -108,10 +127,10 @@ class AudioStore:
 
         def task(recording: Recording) -> str:
             spans = [(int(keys[n]), *clips[n][1:]) for n in members[recording]]
-            return json.dumps([recording, spans])
+            return json.dumps([recording, _signatures(recording), spans])
 
         remove(self._plans)
-        remove_partial(self._folder)
+        remove_partial(self._folder, self._owner)
         write_record(self._folder / "store.json", {})
         for job, hand in enumerate(deal(seconds, jobs)):
             mine = [recording for n in hand for recording in runs[n]]
@@ -125,7 +144,9 @@ class AudioStore:
         name, failures, notes = file_digest(tasks), dict[int, str](), list[tuple[str, str]]()
         pieces = _pieces(tasks, failures, notes)
         for number, first in enumerate(pieces, 1):
-            self._write_shard(self._folder / f"{name}-{number}.ark", chain([first], pieces))
+            self._write_shard(
+                self._folder / f"{self._owner}{name}-{number}.ark", chain([first], pieces)
+            )
         write_record(tasks.with_suffix(".json"), {"failures": failures, "notes": notes})
 
     def failures(self) -> dict[int, str]:
@@ -144,6 +165,7 @@ class AudioStore:
     def _write_shard(self, path: Path, pieces: Iterator[tuple[int, Pcm]]) -> None:
         """Takes from `pieces` until the shard is full."""
         entries: list[tuple[int, int, int, int, float, float]] = []
+        peaks = [fingerprint(np.zeros(0), 0)]
         with atomically(path) as partial, open(partial, "wb") as ark:
             for key, samples in pieces:
                 if not len(samples):  # a pause of which nothing is kept
@@ -151,11 +173,16 @@ class AudioStore:
                     continue
                 name = digest(samples.tobytes())
                 offset = append_to_ark(ark, name, samples)
+                peaks.append(fingerprint(samples, len(entries)))
                 entries.append((key, offset, len(samples), int(name, 16), *_level(samples)))
                 if ark.tell() > _SHARD_BYTES:
                     break
-        with atomically(path.with_suffix(".npy")) as partial, open(partial, "wb") as index:
-            np.save(index, np.array(entries, _INDEX))
+        for suffix, table in {
+            PEAKS: np.concatenate(peaks),
+            ".npy": np.array(entries, _INDEX),
+        }.items():
+            with atomically(path.with_suffix(suffix)) as partial, open(partial, "wb") as file:
+                np.save(file, table)
 
 
 def _pieces(
@@ -164,8 +191,10 @@ def _pieces(
     player = Player()
     with open(tasks, encoding="utf-8") as lines:
         meter = Meter("reading audio", int(next(lines)))
-        for fields, spans in map(json.loads, lines):
+        for fields, signatures, spans in map(json.loads, lines):
             recording, noticed = Recording(*fields), list[str]()
+            if signatures != _signatures(recording):  # its key would stand for other audio
+                raise UserError(f"{recording.path} changed while stage 1 was running. Run again.")
             blocks = player.blocks(recording, noticed)
             pieces = cut(blocks, (Span(*span[1:]) for span in spans))
             for (key, _, _, is_pause), piece in zip(spans, pieces, strict=True):
@@ -177,6 +206,10 @@ def _pieces(
                 meter.advance()
             blocks.close()  # the last clip may end long before the recording does
             notes += ((recording.path, remark) for remark in noticed)
+
+
+def _signatures(recording: Recording) -> list[str]:
+    return list(map(signature, files_of(recording)))
 
 
 def _level(samples: Pcm) -> tuple[float, float]:

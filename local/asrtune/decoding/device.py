@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -11,26 +12,39 @@ from asrtune.decoding.gpu import half_precision, require_gpus
 from asrtune.errors import UserError
 
 
-def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
+class Placement(NamedTuple):
+    """What decoding needs of an `Accelerator`, of which a process can have only one kind."""
+
+    device: torch.device
+    mixed_precision: str  # bf16, fp16 or no
+
+    def autocast(self) -> torch.autocast:
+        is_mixed = self.mixed_precision != "no"
+        return torch.autocast(self.device.type, compute_dtype(self) if is_mixed else None, is_mixed)
+
+
+def place(use_gpu: bool, precision: str = "auto") -> Placement:
     if use_gpu:
         require_gpus()
         # On an H100, torch prefers cuDNN's attention, which builds a plan for each new shape.
         torch.backends.cuda.enable_cudnn_sdp(False)
-    if precision == "auto" and use_gpu:
-        precision = half_precision()
-    elif precision == "auto":
-        precision = cpu_precision()
+    if precision == "auto":
+        precision = half_precision() if use_gpu else cpu_precision()
     if precision == "fp16" and not use_gpu:
         raise UserError("precision: fp16 needs a GPU. Use auto, fp32 or bf16.")
     if not use_gpu:
         use_fastest_matmul()
-    mixed = precision if precision in ("bf16", "fp16") else "no"
+    return Placement(torch.device("cuda" if use_gpu else "cpu"), precision.replace("fp32", "no"))
+
+
+def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
+    mixed = place(use_gpu, precision).mixed_precision
     # Buffers are made equal when they are needed.
     ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
     return Accelerator(cpu=not use_gpu, mixed_precision=mixed, kwargs_handlers=[ddp])
 
 
-def compute_dtype(accelerator: Accelerator) -> torch.dtype:
+def compute_dtype(accelerator: Accelerator | Placement) -> torch.dtype:
     """Return the type in which matrices are multiplied."""
     halves = {"bf16": torch.bfloat16, "fp16": torch.float16}
     return halves.get(accelerator.mixed_precision, torch.float32)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from asrtune.config import DecodeConfig
+from asrtune.contents import user_cache
 from asrtune.decoding.listener import Listener
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest, remove
@@ -23,7 +24,7 @@ def load(
     model: str | Path,
     lang: str | None = None,
     *,
-    beam_size: int = 1,
+    beam_size: int | None = None,
     window: Literal["short", "full"] | None = None,
     precision: Precision | None = None,
     device: Literal["cpu", "cuda"] | None = None,
@@ -32,10 +33,11 @@ def load(
 
     What is left out follows the machine, and what validation showed of a tuned model.
     """
-    source = resolve_model(model_named(model, Path()), _cache())
+    source = resolve_model(model_named(model, Path()), user_cache())
     family, about = family_of(source), About.read(source.folder)
     lang = standard_code(lang) if lang else about.only_language
     conf = decoding_conf(source, lang)
+    beam_size = family.beam_size if beam_size is None else beam_size
     config = build(DecodeConfig, [("options", {"beam_size": beam_size})])
     if config.search.keys() - family.decoding_keys(source.folder):
         raise UserError(f"{source.name} is decoded greedily. Leave out the beam size.")
@@ -56,13 +58,13 @@ def load(
     elif precision == "int8":
         raise UserError("int8 is for Whisper on a CPU. Leave out the precision.")
     else:
-        from asrtune.decoding.device import start_accelerator
+        from asrtune.decoding.device import place
         from asrtune.decoding.transcriber import Transcriber
 
         source.fetch_weights(family.extra_weights(conf))
-        accelerator = start_accelerator(on_gpu, precision or "auto")
-        network = family.load_recogniser(source.folder, conf).to(accelerator.device)
-        runtime = Transcriber(network, accelerator, config, memory_remedy="--device cpu")
+        placement = place(on_gpu, precision or "auto")
+        network = family.load_recogniser(source.folder, conf).to(placement.device)
+        runtime = Transcriber(network, placement, config, memory_remedy="--device cpu")
     validated = about.short_window_seconds if lang in about.languages else 0
     return Listener(runtime, lang, {"short": math.inf, "full": 0, None: validated}[window])
 
@@ -79,7 +81,7 @@ def _converted(source: ModelSource, fast: FastPath) -> Path:
     exported = source.folder.parent / "export" / fast.format
     if About.read(exported).converted_from == source.revision:
         return exported
-    folder = _cache() / fast.format / digest(source.name) / source.revision
+    folder = user_cache() / fast.format / digest(source.name) / source.revision
     if not folder.exists():
         family_of(source).load_labeller(source.folder, {})  # which names what the folder lacks
         source.fetch_weights()
@@ -93,9 +95,3 @@ def _converted(source: ModelSource, fast: FastPath) -> Path:
             if not folder.exists():  # else another process was quicker
                 raise
     return folder
-
-
-def _cache() -> Path:
-    from huggingface_hub.constants import HF_ASSETS_CACHE
-
-    return Path(HF_ASSETS_CACHE, "asrtune")

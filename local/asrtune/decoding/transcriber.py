@@ -13,7 +13,7 @@ from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.clips import decode_clips
-from asrtune.decoding.device import compute_dtype, free_bytes, out_of_memory_remedy
+from asrtune.decoding.device import Placement, compute_dtype, free_bytes, out_of_memory_remedy
 from asrtune.models.family import Labeller
 from asrtune.models.precision import plain_linear_layers
 from asrtune.models.recogniser import Recogniser
@@ -31,7 +31,7 @@ class Transcriber:
     """A `Runtime`, which also decodes prepared utterances of any length."""
 
     model: Recogniser
-    accelerator: Accelerator
+    accelerator: Accelerator | Placement
     config: DecodeConfig
     identify: bool = False  # the language of each clip
     memory_remedy: str = "a smaller --model, or --set decode.beam_size=1"

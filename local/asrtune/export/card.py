@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from asrtune import __version__
 from asrtune.export.format import Format, Tuned
 from asrtune.export.verdict import Verdict
 from asrtune.models.lineage import UNPUBLISHED, ancestry, licence
@@ -58,7 +59,8 @@ def model_card(tuned: Tuned, form: Format, story: Story, verdict: Verdict) -> st
         "## Data",
         _data(story.stats, names),
         "## Training",
-        f"{story.training['steps']} steps ({story.training['epochs_run']:g} epochs) in asrtune, "
+        f"{story.training['steps']} steps ({story.training['epochs_run']:g} epochs) "
+        f"in asrtune {__version__}, "
         f"on {spell_duration(story.stats['phases'][0]['seconds'])} of speech. "
         "Words in capitals stand for private files.",
         "\n".join(f"    {line}" for line in story.command.splitlines()),

@@ -14,6 +14,7 @@ from asrtune.models.about import About
 from asrtune.models.family import Family, Labeller
 from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource, read_json
+from asrtune.models.whisper.family import Whisper
 from asrtune.scoring.counts import Score
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Format(ABC):
 
     name: str
     by_default = True
+    beam_size = 1  # with which `decode` is called by default
     cost = 1  # of its check, beside those of the others
 
     def obstacle(self, base: ModelSource, method: str) -> str:
@@ -92,6 +94,8 @@ class Format(ABC):
 
 
 class WhisperFormat(Format):
+    beam_size = Whisper.beam_size
+
     def obstacle(self, base: ModelSource, method: str) -> str:
         if family_of(base).name != "whisper":
             return "is for Whisper models"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from asrtune.corpus.audio import Wave
 from asrtune.export.format import Format, Tuned, family_usage
-from asrtune.models.about import TRAINED_ON
+from asrtune.models.source import TRAINED_ON
 
 
 class Hub(Format):

@@ -11,7 +11,6 @@ from asrtune.files import read_record, write_record
 from asrtune.models.runtime import Precision
 
 _NAME = "asrtune.json"
-TRAINED_ON = "trained_on"  # the file in a model's folder that no export may take along
 
 
 class About(Section):

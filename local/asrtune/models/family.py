@@ -74,6 +74,7 @@ class Family(ABC):
     library = "transformers"  # whose hub layout it has
     settings: type[Section]  # what `model_conf` may hold
     fixed_window = True  # as its labellers' is
+    beam_size = 1  # by default, as validation sets have shown it to pay
     extra: str | None = None  # of the package, which a clone installs when it is first needed
     engines: tuple[str, ...] = ()  # trainers of other libraries that can stand in for the loop
     fast_path: "FastPath | None" = None
@@ -149,6 +150,10 @@ class Family(ABC):
     def load_engine(self, name: str) -> "Engine":
         """One of `engines`."""
         raise NotImplementedError
+
+    def check_engine_conf(self, conf: Mapping[str, Any]) -> None:
+        """Raise a `UserError` for a setting that the other library's trainer cannot take."""
+        return
 
     def fit_vocabulary(
         self, folder: Path, model_conf: Mapping[str, Any], clips: Sequence[Utterance], out: Path

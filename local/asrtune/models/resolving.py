@@ -1,6 +1,7 @@
 """From what a user calls a model to a folder that its family can load."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from asrtune.layering import anchored_model
 from asrtune.models.about import About
 from asrtune.models.lineage import ancestry, licence
 from asrtune.models.registry import family_of
-from asrtune.models.source import LOCAL, ModelSource, read_json
+from asrtune.models.source import LOCAL, TRAINED_ON, ModelSource, read_json
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin"]
@@ -79,5 +80,7 @@ def _merge(adapter: ModelSource, base: ModelSource, folder: Path) -> None:
     with atomically(folder) as partial:
         partial.mkdir()
         family_of(base).merge_adapter(adapter.folder, base.folder, partial)
+        if (base.folder / TRAINED_ON).exists():
+            shutil.copyfile(base.folder / TRAINED_ON, partial / TRAINED_ON)
         lineage = {"ancestry": tuple(ancestry(base)), "licence": licence(base)}
         About.read(adapter.folder).write(partial, **lineage)

@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.config import Section
+from asrtune.contents import content_digests
 from asrtune.errors import UserError
-from asrtune.files import atomically, digest, signature
+from asrtune.files import atomically, digest
 from asrtune.models.packed import META, named_files
 
 CARD, LOCAL = "README.md", "local-"  # the second begins the revision of what is not on the hub
+TRAINED_ON = "trained_on"  # the file in a model's folder that no export may take along
+UNKNOWN_CONTENT = "unknown"
+_NOT_THE_MODEL = (TRAINED_ON, CARD, "optimizer", ".")  # the beginnings of such names
 _SMALL_FILES = ["*.json", "*.txt", "*.yaml", "*bpe.model", "*feats_stats.npz", CARD]
 _WEIGHTS = (  # in order of preference; transformers opens the second kind with weights_only
     ["model.safetensors", "model-*.safetensors"],
@@ -25,6 +29,7 @@ class ModelSource(Section):
     name: str  # on the hub, or an absolute path
     revision: str
     folder: Path
+    content: str = ""  # a digest of what is not on the hub. Format 1 recorded none
 
     @classmethod
     def resolve(
@@ -34,16 +39,21 @@ class ModelSource(Section):
         unpack_in: Path | None = None,
     ) -> "ModelSource":
         """A hub name is not a version, so an experiment keeps the revision that it began with."""
-        if (path := Path(name)).is_absolute():
-            if unpack_in and path.suffix.lower() == ".zip" and path.is_file():
-                revision = LOCAL + digest(signature(path))
-                return cls(name=name, revision=revision, folder=_unpack(path, unpack_in / revision))
-            if not path.is_dir():
-                raise UserError(f"The model {name} is not a folder or a .zip.")
-            files = [*filter(Path.is_file, path.iterdir()), *named_files(path).values()]
-            state = {str(file.relative_to(path)): signature(file) for file in files}
-            return cls(name=name, revision=LOCAL + digest(state), folder=path)
         known = earlier if earlier and earlier.name == name else None
+        if (path := Path(name)).is_absolute():
+            is_zip = path.suffix.lower() == ".zip" and path.is_file()
+            if not (path.is_dir() or (is_zip and unpack_in)):
+                raise UserError(f"The model {name} is not a folder or a .zip.")
+            content = _content(path)
+            # An experiment of format 1 keeps its revision, which was made of sizes and times.
+            is_same = known and (known.content or known.revision) in (
+                content,
+                UNKNOWN_CONTENT,
+                _format_1_revision(path),
+            )
+            revision = known.revision if known and is_same else LOCAL + content
+            folder = _unpack(path, unpack_in / revision) if is_zip and unpack_in else path
+            return cls(name=name, revision=revision, folder=folder, content=content)
         if known and known.folder.is_dir():
             return known
         folder = _download(name, known.revision if known else None, _SMALL_FILES)
@@ -88,6 +98,26 @@ class ModelSource(Section):
             if any(any(self.folder.glob(pattern)) for pattern in patterns):
                 return
         raise UserError(f"{self.name} has no weights (model.safetensors or pytorch_model.bin).")
+
+
+def _files(path: Path) -> dict[str, Path]:
+    if path.is_file():
+        return {"": path}
+    files = [*filter(Path.is_file, path.iterdir()), *named_files(path).values()]
+    return {str(file.relative_to(path)): file for file in files}
+
+
+def _content(path: Path) -> str:
+    files = {name: f for name, f in _files(path).items() if not name.startswith(_NOT_THE_MODEL)}
+    return digest(dict(zip(files, content_digests([*files.values()]), strict=True)))
+
+
+def _format_1_revision(path: Path) -> str:
+    found = {
+        name: f.stat() for name, f in _files(path).items() if f.exists() and name != TRAINED_ON
+    }
+    states = {name: (status.st_size, status.st_mtime_ns) for name, status in found.items()}
+    return LOCAL + digest(states.get("", states))
 
 
 def _unpack(archive: Path, folder: Path) -> Path:

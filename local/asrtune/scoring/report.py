@@ -52,6 +52,12 @@ def remarks(scores: Results, systems: Systems) -> list[str]:
     lines += filter(None, [scope(scores[keys[0]])])
     total, shared = scores[keys[0]]["utterances"], scores.get("shared_with_training", {})
     lines += describe_overlap("test", total, shared)
+    if seen := scores.get("seen_clips"):
+        lines.append(
+            f"{seen} more test clips are left out, since the base model was trained on them."
+        )
+    if not scores.get("history_known", True):
+        lines.append("Whether the base model was trained on these clips could not be checked.")
     if unseen := scores.get("unseen"):
         lines.append(f"On unseen sentences ({size(unseen[keys[0]])}): {verdict(unseen, systems)}")
     elif shared.get("sentence") == total:

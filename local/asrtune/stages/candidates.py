@@ -25,7 +25,11 @@ def configure(pairs: Sequence[str]) -> Experiment:
     folder = results_folder(given["lang"], given.pop("workdir", None), given.get("tag"))
     if (folder / "experiment.json").exists():
         raise UserError(f"{folder} holds a training experiment. Give another --tag.")
-    decode = build(DecodeConfig, [("options", {"beam_size": given.pop("beam_size", 1)})])
+    beam = {"beam_size": given.pop("beam_size")} if "beam_size" in given else {}
+    decode, given["set"] = (
+        build(DecodeConfig, [("options", beam)]),
+        [f"{k}={v}" for k, v in beam.items()],
+    )
     options = build(Options, [("options", given | {"cwd": Path.cwd()})])
     workdir, lang = folder.parents[1], given["lang"]
     ngpu = len(visible_gpus()) if options.ngpu is None else options.ngpu
@@ -59,11 +63,17 @@ def by_label(experiment: Experiment) -> dict[str, Experiment]:
     for source in experiment.candidates:
         counts[source.label] += 1
         label = source.label + (f" ({counts[source.label]})" if counts[source.label] > 1 else "")
-        changes: dict[str, object] = {"source": source}
-        if not format_of(source):
+        form = format_of(source)
+        beam_size = (
+            experiment.decode.beam_size
+            if experiment.options.set
+            else (form or family_of(source)).beam_size
+        )
+        changes = {"source": source, "decode": DecodeConfig(beam_size=beam_size)}
+        if not form:
             changes["train"] = TrainConfig(model_conf=decoding_conf(source, experiment.lang))
             if "beam_size" not in family_of(source).decoding_keys(source.folder):
-                changes["decode"] = experiment.decode.greedy()
+                changes["decode"] = DecodeConfig()
         alone[label] = experiment.model_copy(update=changes)
     return alone
 

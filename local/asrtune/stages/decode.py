@@ -6,10 +6,10 @@ from itertools import groupby
 from pathlib import Path
 
 from asrtune.files import read_record
-from asrtune.stages import prepare, probing, train
+from asrtune.stages import probing, sets, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
-from asrtune.stages.ledger import Ledger
+from asrtune.stages.ledger import Ledger, ledger_name
 from asrtune.stages.sharing import job_count, load, load_fast
 from asrtune.stages.transcribing import JobCount, Task
 
@@ -27,23 +27,23 @@ def hypotheses(experiment: Experiment, system: str, name: str) -> Path:
 
 
 def ledger(experiment: Experiment) -> Ledger:
-    names = prepare.require(experiment)
+    names = sets.require(experiment)
     train.ledger(experiment).require(3)
     inputs = {
         "test data": experiment.data_digests(names),
         "model": read_record(experiment.folder / "train.json"),
         "decoding settings": [experiment.decode.search, experiment.decode.checks],
     }
-    return Ledger(experiment.folder, "decode", inputs, ["decode"])
+    settings = experiment.decode.model_copy(update={"batch_seconds": None})
+    return Ledger(experiment.folder, "decode", inputs, ["decode"], settings)
 
 
 def begin(experiment: Experiment) -> int:
-    book = ledger(experiment)
-    is_whole = book.is_done() and (probing.is_written(experiment) or not experiment.decode.checks)
+    is_due = ledger(experiment).open(stale=[*train.RESULTS, ledger_name("score")])
+    is_whole = not is_due and (probing.is_written(experiment) or not experiment.decode.checks)
     if is_whole and all(task.text.exists() for _, task in _tasks(experiment)):
         return 0
     experiment.fetch_weights()
-    book.open(stale=train.RESULTS)
     if experiment.decode.checks:
         probing.write(experiment)
     tasks = list(_tasks(experiment))
@@ -83,7 +83,7 @@ def _decode_with(
 
 def _tasks(experiment: Experiment) -> Iterator[tuple[str, Task]]:
     """Yield each with its system. The base model's come first."""
-    tests, probes = prepare.test_sets(experiment), probing.sets(experiment)
+    tests, probes = sets.test_sets(experiment), probing.sets(experiment)
     for system in systems(experiment):
         for name, clips in (tests | (probes if system in COMPARED else {})).items():
             kept = (

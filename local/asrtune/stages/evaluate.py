@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from asrtune.corpus.datadir import Utterance
-from asrtune.corpus.kaldi import read_values
+from asrtune.corpus.kaldi import read_optional, read_values
 from asrtune.corpus.references import read_prepared
 from asrtune.errors import UserError
 from asrtune.export import format_of
@@ -18,7 +18,7 @@ from asrtune.scoring.evaluation import score_systems
 from asrtune.scoring.markdown import ranking_markdown
 from asrtune.scoring.normalisers import load_normaliser, require_english
 from asrtune.scoring.ranking import rank
-from asrtune.stages import prepare, train
+from asrtune.stages import sets, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.candidates import by_label
 from asrtune.stages.experiment import Experiment, judged_by_characters
@@ -29,12 +29,11 @@ from asrtune.stages.transcribing import Decoder, JobCount, Task, decoding_second
 
 
 def begin(experiment: Experiment) -> int:
-    prepare.require(experiment)
+    sets.require(experiment)
     tasks = list(_tasks(experiment))
     require_english(experiment.options.normaliser, {clip.lang for clip in tasks[0][1].clips})
-    if (book := _ledger(experiment)).is_done():
+    if not _ledger(experiment).open():
         return 0
-    book.open()
     for _, task in tasks:
         task.restore()
     if due := [(alone, task) for alone, task in tasks if not task.text.exists()]:
@@ -58,13 +57,17 @@ def finish(experiment: Experiment) -> None:
 
 def _tasks(experiment: Experiment) -> Iterator[tuple[Experiment, Task]]:
     """A clip that any candidate was trained on is left out for all, so that all get one test."""
-    seen = set[str]().union(*(trained_on(source) or () for source in experiment.candidates))
-    if not (clips := [u for u in experiment.utterances("test") if u.audio_digest not in seen]):
+    seen = _seen(experiment)
+    if not (clips := [u for u in experiment.utterances("test") if u.id not in seen]):
         raise UserError("These models were trained on every clip of the corpus. Give other clips.")
     for number, (label, alone) in enumerate(by_label(experiment).items(), 1):
         name = f"{number}_" + re.sub(r"[^\w.-]+", "_", label)
         cache = base_transcripts(alone, clips, alone.decode)
         yield alone, Task(label, clips, experiment.folder / "decode" / name / "text", cache)
+
+
+def _seen(experiment: Experiment) -> dict[str, str]:
+    return read_optional(experiment.data / "test" / sets.SEEN)
 
 
 def _decoder(alone: Experiment) -> Decoder:
@@ -113,20 +116,21 @@ def _conclude(experiment: Experiment) -> None:
 def _conditions(experiment: Experiment, clips: Mapping[str, Utterance]) -> dict[str, Any]:
     return {
         "lang": experiment.lang,
-        "beam_size": experiment.decode.beam_size,
         "audio_seconds": round(sum(u.seconds for u in clips.values()), 2),
         "seen_clips": len(experiment.utterances("test")) - len(clips),
     }
 
 
 def _models(experiment: Experiment) -> Iterator[dict[str, Any]]:
-    digests = [u.audio_digest for u in experiment.utterances("test")]
+    seen = _seen(experiment)
+    sounds = [seen[u.id].split() for u in experiment.utterances("test") if u.id in seen]
     for alone, task in _tasks(experiment):
-        seen = trained_on(alone.source)
+        heard = trained_on(alone.source)
         yield alone.source.model_dump(include={"name", "revision"}) | {
+            "beam_size": alone.decode.beam_size,
             "seconds": round(decoding_seconds(details(task.text)), 3),
-            "seen_clips": sum(digest in seen for digest in digests) if seen else 0,
-            "history_known": seen is not None,
+            "seen_clips": sum(not heard.isdisjoint(some) for some in sounds) if heard else 0,
+            "history_known": heard is not None,
             "trainable": not format_of(alone.source),
         }
 

@@ -14,7 +14,7 @@ from asrtune.files import digest, read_record, write_record
 from asrtune.models.family import Family
 from asrtune.models.registry import family_of
 from asrtune.models.resolving import experiment_of
-from asrtune.models.source import ModelSource
+from asrtune.models.source import LOCAL, UNKNOWN_CONTENT, ModelSource
 from asrtune.scoring.normalisers import Choice
 
 MODELS = "dump/models"  # where a zip is unpacked, and an adapter merged
@@ -80,6 +80,7 @@ class Options(Section):
     num_nodes: Annotated[int, Field(ge=1, le=1024)] = 1
 
     recipe: Path | None = None  # set where its local/data.sh makes the corpus
+    fetched: str = ""  # names the folder in dump/ into which that script has written it
     recipe_defaults: dict[str, Any] = Field(default={})  # as its conf/recipe.yaml last had them
     cwd: Path = Path()  # where the data options were typed
 
@@ -109,6 +110,15 @@ class Experiment(Section):
             return None
         record = read_record(path)
         try:
+            if record["workdir"] != str(workdir):  # a copy has lost the times that format 1 went by
+                for source in (record["source"], *record["scorers"]):
+                    source.setdefault(
+                        "content", UNKNOWN_CONTENT * source["revision"].startswith(LOCAL)
+                    )
+                record["options"]["set"] = [
+                    text.replace(f"{record['workdir']}/", f"{workdir}/")
+                    for text in record["options"]["set"]
+                ]
             return cls.model_validate(moved(record, record["workdir"], str(workdir)))
         except (ValidationError, KeyError):
             raise UserError(f"{path} is damaged. Remove it, and give the options again.") from None
@@ -136,7 +146,7 @@ class Experiment(Section):
 
     @property
     def data(self) -> Path:
-        return (self.folder if self.candidates else self.workdir) / "data"
+        return self.folder / "data"
 
     @property
     def dump(self) -> Path:
@@ -153,7 +163,13 @@ class Experiment(Section):
     @property
     def model_id(self) -> list[str | None]:
         """What the base model's output depends on."""
-        return [self.source.revision, *map(str, sorted(self.train.model_conf.items()))]
+        return [self.source.revision, *map(str, sorted(self.portable_train.model_conf.items()))]
+
+    @property
+    def portable_train(self) -> TrainConfig:
+        """The settings as they would be in any copy of the working folder."""
+        values = moved(self.train.model_dump(mode="json"), str(self.workdir), "WORKDIR")
+        return TrainConfig.model_validate(values)
 
     @property
     def family(self) -> Family:

@@ -20,7 +20,7 @@ from asrtune.models.source import ModelSource
 from asrtune.progress import Meter
 from asrtune.scoring.bootstrap import TOLERANCE_POINTS
 from asrtune.scoring.counts import Score, score
-from asrtune.stages import prepare, train
+from asrtune.stages import sets, train
 from asrtune.stages.command import public_command
 from asrtune.stages.experiment import Experiment, new_languages
 from asrtune.stages.ledger import Ledger, make_way
@@ -34,9 +34,9 @@ _COPIES_IN_MEMORY = 3  # of the weights, while they are converted
 
 
 def begin(experiment: Experiment) -> int:
-    prepare.require(experiment)
+    sets.require(experiment)
     train.ledger(experiment).require(3)
-    due = [name for name in _names(experiment) if not _is_done(experiment, name)]
+    due = [name for name in _names(experiment) if not _ledger(experiment, name).is_done()]
     if not due:
         _show(experiment)
         return 0
@@ -48,8 +48,10 @@ def begin(experiment: Experiment) -> int:
                 "Name the other formats alone, as in --export hub."
             )
     licence(experiment.source)  # a queued job may have no network to fetch it
+    if not (due := [name for name in due if _ledger(experiment, name).open()]):
+        _show(experiment)
+        return 0
     for name in due:
-        _ledger(experiment, name).open()
         make_way(_top(experiment), [name], f"{name} is exported anew.")
     jobs = min(len(due), jobs_in_memory(experiment, experiment.folder / "model", _COPIES_IN_MEMORY))
     hands = deal([FORMATS[name].cost for name in due], jobs)
@@ -138,12 +140,6 @@ def _show(experiment: Experiment) -> None:
         print(f"Exports: {_top(experiment)}")
 
 
-def _is_done(experiment: Experiment, name: str) -> bool:
-    return (
-        _ledger(experiment, name).is_done() and (_checks(experiment, name) / "check.json").exists()
-    )
-
-
 def _ledger(experiment: Experiment, name: str) -> Ledger:
     """One for each format, so that asking for another leaves the rest alone."""
     story = _story(experiment)
@@ -152,7 +148,7 @@ def _ledger(experiment: Experiment, name: str) -> Ledger:
         "results": [story.results.get("sets"), story.results.get("checks")],
         "check": [experiment.options.export_clips, FORMATS[name].lacks()],
     }
-    return Ledger(_top(experiment), name, inputs, [name])
+    return Ledger(_top(experiment), name, inputs, [name, f"checks/{name}"])
 
 
 def _story(experiment: Experiment) -> Story:

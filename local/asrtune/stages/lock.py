@@ -18,7 +18,7 @@ from asrtune.errors import UserError, exit_on_user_error
 from asrtune.files import write_text
 
 RUN_VARIABLE = "ASRTUNE_RUN"  # names the run that a job, and all that it starts, works for
-_JOBS, _RUN = ".jobs.lock", ".run"
+_LOCK, _JOBS, _RUN = ".lock", ".jobs.lock", ".run"
 _WAIT_SECONDS = 120  # for a job that is saving its work
 
 
@@ -48,9 +48,25 @@ def working_on(folder: Path) -> Iterator[None]:
         yield
 
 
-def _try(file: int | IO[bytes]) -> bool:
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep any run from starting on an experiment, or stop if one is at work there."""
+    with open(folder / _LOCK, "ab") as run, open(folder / _JOBS, "a+b") as jobs:
+        if not (_try(run) and _try(jobs)):
+            raise UserError(f"A run is using {folder}. Wait for it to end.")
+        yield
+
+
+def is_running(folder: Path) -> bool:
+    if not (folder / _LOCK).exists():
+        return False
+    with open(folder / _LOCK, "rb") as run:
+        return not _try(run, fcntl.LOCK_SH)
+
+
+def _try(file: int | IO[bytes], kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

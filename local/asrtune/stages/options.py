@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -18,19 +19,21 @@ from asrtune.models.family import Texts
 from asrtune.models.resolving import resolve_model
 from asrtune.models.source import ModelSource
 from asrtune.recipe import is_clone
+from asrtune.stages import fetch
 from asrtune.stages.experiment import MODELS, Experiment, Options
-from asrtune.stages.settings import read_settings
+from asrtune.stages.settings import check_keys, read_settings
 
 _DATA_KEYS = {"data", "train_data", "valid_data", "test_data"}
 _PATH_KEYS = {"train_config", "decode_config"}
 _NAMING_KEYS = ("model", "method", "lang")
+_NO_OPTIONS = {"cwd", "fetched", "recipe_defaults"}
 _METHODS = ("lora", "full")
 _MAX_DEFAULT_JOBS = 16
 _DEMO_LANG, _DEMO_FOLDER = "it", "asrtune_demo"
 
 
-def configure(root: Path, pairs: Sequence[str]) -> Experiment:
-    """`root` holds run.sh. Each of `pairs` is an option as `name=value`."""
+def configure(root: Path, pairs: Sequence[str], stage: int = 1) -> Experiment:
+    """`root` holds run.sh, each of `pairs` is an option as `name=value`, and `stage` runs first."""
     given = parse_pairs(pairs)
     recipe, chosen_workdir = given.pop("recipe", root), given.pop("workdir", None)
     workdir = Path(chosen_workdir or ".").resolve()
@@ -47,14 +50,30 @@ def configure(root: Path, pairs: Sequence[str]) -> Experiment:
             if given.get("lang", _DEMO_LANG) != _DEMO_LANG:
                 raise UserError("Nothing is prepared here yet. Name your corpus with --data.")
         if earlier:
-            options = _continued(earlier, _edited_defaults(earlier.options, Path(recipe)) | given)
+            edited = _edited_defaults(earlier.options, Path(recipe))
+            caps = _usual_caps(earlier.options) if stage == 1 else {}
+            options = _continued(earlier, caps | edited | given)
         else:
             options = _fresh(given, Path(recipe))
         if earlier and all(
             getattr(options, k) == getattr(earlier.options, k) for k in _NAMING_KEYS
         ):
             method = earlier.method
-    return _resolve(options, root, workdir, method)
+    if options.recipe and stage == 1:
+        options = options.model_copy(update={"fetched": fetch.folder_name(options, workdir)})
+    return _resolve(options, root, workdir, method, stage)
+
+
+def inherited(experiment: Experiment, pairs: Sequence[str]) -> str:
+    """Return the options in force that the command did not give, as they would be typed."""
+    given, options = parse_pairs(pairs), experiment.options
+    words: list[str] = []
+    for name in options.model_dump(exclude=_NO_OPTIONS, exclude_defaults=True):
+        value = getattr(options, name)
+        for item in value if isinstance(value, tuple) else [value]:
+            if name not in given or (name == "set" and item not in given[name]):
+                words += f"--{name}", str(item)
+    return shlex.join(words)
 
 
 def parse_pairs(pairs: Sequence[str]) -> dict[str, Any]:
@@ -126,6 +145,11 @@ def _edited_defaults(earlier: Options, recipe: Path) -> dict[str, Any]:
     return edited | {"recipe_defaults": typed}
 
 
+def _usual_caps(earlier: Options) -> dict[str, Any]:
+    """A trial's caps hold while its sets do. A run of stage 1 has only those of the recipe."""
+    return {key: earlier.recipe_defaults.get(key) for key in ("max_train_clips", "max_eval_clips")}
+
+
 def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
     """Another model, method or language is another experiment, with a name of its own."""
     old = earlier.options.model_dump()
@@ -141,7 +165,9 @@ def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
     return build(Options, [("options", old | given | {"set": merged})])
 
 
-def _resolve(options: Options, root: Path, workdir: Path, method: str | None) -> Experiment:
+def _resolve(
+    options: Options, root: Path, workdir: Path, method: str | None, stage: int
+) -> Experiment:
     """`method` is the one that a continued experiment settled on."""
     if options.data and options.train_data:
         raise UserError("Give --data, a corpus to be split, or --train_data, but not both.")
@@ -152,7 +178,7 @@ def _resolve(options: Options, root: Path, workdir: Path, method: str | None) ->
     settings = partial(_experiment, options, root, workdir)
     method = options.method or method
     draft = settings(method)
-    texts = cache(partial(_training_texts, draft))
+    texts = cache(partial(_training_texts, draft, stage))
     if not method and draft.train.lora:  # the user has set it up, and so means it
         method = "lora"
     elif not method:
@@ -161,13 +187,14 @@ def _resolve(options: Options, root: Path, workdir: Path, method: str | None) ->
     return settings(method, draft.source, texts)
 
 
-def _training_texts(experiment: Experiment) -> Texts:
+def _training_texts(experiment: Experiment, stage: int) -> Texts:
     """Of the rows that may be trained on. A recipe's corpus has to be fetched for it."""
-    from asrtune.stages import fetch, reading
+    from asrtune.stages import reading
 
-    if experiment.options.recipe and fetch.begin(experiment):
+    if experiment.options.recipe and stage == 1:
         fetch.work(experiment, 1)
-        fetch.finish(experiment)
+    elif experiment.options.recipe and not fetch.corpus_folder(experiment).exists():
+        raise UserError("The recipe's corpus is not fetched yet. Run with --stage 1.")
     rows = reading.read(experiment).corpus.rows
     return [(row.text, row.lang) for row in rows if row.split in ("", "train")]
 
@@ -194,6 +221,7 @@ def _experiment(
 
     earlier = next(filter(None, (Experiment.named(workdir, tag) for tag in tags)), None)
     known = earlier.source if earlier else resolved
+    check_keys(options)  # before a model is fetched or unpacked
     source = resolve_model(options.model, workdir / MODELS, known)
     train, decode = read_settings(options, root, source, method, texts)
     chosen_formats(options.export, source, method or "")  # refused now, not last

@@ -1,45 +1,62 @@
-"""Stage 1: the user's corpus becomes Kaldi folders in data/, with its audio in dump/."""
+"""Stage 1: the user's corpus becomes an experiment's sets, with their audio in dump/."""
 
+import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asrtune.corpus.assemble import Assembly, stop_if_many_unusable
+import numpy as np
+
+from asrtune.corpus.assemble import Assembly, History, stop_if_many_unusable
 from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.corpus.datadir import Utterance, write_datadir
-from asrtune.corpus.kaldi import read_optional, read_values, write_values
+from asrtune.corpus.copies import find_copies
+from asrtune.corpus.datadir import write_datadir
 from asrtune.corpus.overlap import counted, shared_with_training
-from asrtune.corpus.rows import is_test, write_rejections
+from asrtune.corpus.rows import write_rejections
+from asrtune.corpus.sides import Digests, as_digests, read_sides, record_sides
 from asrtune.corpus.store import AudioStore, Located
 from asrtune.errors import UserError
 from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.progress import count_kinds, spell_duration
 from asrtune.scoring.report import describe_overlap
-from asrtune.stages.experiment import Experiment, moved
-from asrtune.stages.ledger import make_way
+from asrtune.stages import sets, working_copy
+from asrtune.stages.experiment import Experiment
+from asrtune.stages.history import heard_by_base, history_digest, trained_on_by
 from asrtune.stages.reading import Reading, read
 
-_RECORD = "prepared.json"
-_REJECTED, _AUDIO_NOTES = "rejected.tsv", "audio.txt"
-_SAMPLING_KEYS = {"split_seed", "max_train_clips", "max_eval_clips"}
-_READING_KEYS = {"data", "train_data", "valid_data", "test_data", "recipe", "lang"}
-_READING_KEYS |= {"encoding", "audio_column", "text_column", "text_ctc_column", "tier"}
-_READING_KEYS |= _SAMPLING_KEYS
+_AUDIO_NOTES = "audio.txt"
 _REASONS_SHOWN = 4
 
 
 def begin(experiment: Experiment) -> int:
-    reading, old = read(experiment), _record(experiment)
+    reading, old = read(experiment), sets.record_of(experiment)
     corpus = reading.corpus
     usable = len(corpus.rows) + len(corpus.left_out)
-    stop_if_many_unusable(corpus.rejections, usable, experiment.logs / _REJECTED)
-    if old.get("corpus") == reading.digest and _is_whole(experiment, old):
-        write_record(experiment.data / _RECORD, old | {"options": _options(experiment)})
+    stop_if_many_unusable(corpus.rejections, usable, experiment.logs / sets.REJECTED)
+
+    def is_made_already(record: dict[str, Any], folder: Path) -> bool:
+        made_from = record.get("corpus"), record.get("split_by")
+        return made_from == (reading.digest, _split_by(experiment)) and _is_whole(
+            experiment, record, folder
+        )
+
+    if not (old or experiment.candidates) and (lender := sets.lender(experiment)):
+        theirs = sets.record_of(lender)
+        if theirs.get("is_first") and is_made_already(theirs, lender.data):
+            pass_over(experiment, becomes_last=True)
+            return 0
+    if is_made_already(old, experiment.data):
+        if not sets.is_prepared(experiment):  # the same corpus, under another name
+            options = {"options": sets.reading_options(experiment)}
+            write_record(experiment.data / sets.RECORD, old | options)
+        _bring_up_to_date(experiment, experiment.data)
         return 0
     _check_room(experiment, reading)
+    with working_copy.corrections_in(experiment.workdir):  # a faulty edit is named now, not last
+        jobs = _store(experiment).plan(reading.clips, reading.keys, experiment.nj)
     for line in corpus.notes:
         print(f"  {line}")
-    jobs = _store(experiment).plan(reading.clips, reading.keys, experiment.nj)
     write_record(_plans(experiment) / "corpus.json", {"corpus": reading.digest})
     return jobs
 
@@ -50,32 +67,123 @@ def work(experiment: Experiment, job: int) -> None:
 
 def finish(experiment: Experiment) -> None:
     _tell_of_audio(_store(experiment).notes(), experiment.logs / _AUDIO_NOTES)
-    sets, rejections = _write(experiment)
+    sizes, rejections = _write(experiment)
     remove(_plans(experiment))
-    for name, (clips, seconds) in sets.items():
+    for name, (clips, seconds) in sizes.items():
         print(f"  {name}: {clips} clips, {spell_duration(seconds)}")
-    where = f", listed in {experiment.data / _REJECTED}" if rejections else ""
+    where = f", listed in {experiment.data / sets.REJECTED}" if rejections else ""
     print(f"  rejected: {sum(rejections.values())} rows{where}")
     for reason, count in list(rejections.items())[:_REASONS_SHOWN]:
         print(f"    {count}: {reason}")
+    _tell_of_texts(experiment)
     if experiment.candidates:
         return
-    for name, shared in shared_with_training(experiment.data, require(experiment)).items():
-        for line in describe_overlap(name, sets[name][0], counted(shared)):
+    for name, shared in shared_with_training(experiment.data, sets.require(experiment)).items():
+        for line in describe_overlap(name, sizes[name][0], counted(shared)):
             print(f"  {line}")
 
 
-def require(experiment: Experiment) -> list[str]:
-    """Check that data/ is this experiment's, and return the names of its test sets."""
-    record = _record(experiment)
-    if record.get("options") != _options(experiment):
-        state = "holds another corpus" if record.get("options") else "is not prepared"
-        raise UserError(f"{experiment.data} {state}. Run with --stage 1.")
-    return list(filter(is_test, record["sets"]))
+def pass_over(experiment: Experiment, becomes_last: bool) -> None:
+    """For a run that begins after stage 1. A new experiment borrows the sets last prepared.
+
+    Edits reach the experiment that data/ shows, and one that `becomes_last` to be prepared.
+    """
+    if not sets.is_prepared(experiment) and (lender := sets.lender(experiment)):
+        sets.mend_paths(lender.data, experiment.workdir)
+        _bring_up_to_date(experiment, lender.data)
+        if (sides := sets.sides_file(lender)).exists():
+            sets.sides_file(experiment).parent.mkdir(exist_ok=True)
+            shutil.copyfile(sides, sets.sides_file(experiment))
+    sets.require(experiment)
+    if becomes_last or working_copy.shows(experiment):
+        _bring_up_to_date(experiment, experiment.data)
 
 
-def test_sets(experiment: Experiment) -> dict[str, list[Utterance]]:
-    return {name: experiment.utterances(name) for name in require(experiment)}
+def _bring_up_to_date(experiment: Experiment, start: Path) -> None:
+    """Apply the corrections and the base model's history to sets that are split already."""
+    with working_copy.corrections_in(experiment.workdir) as corrections:
+        if start != experiment.data or not sets.is_current(experiment, corrections):
+            with sets.replacing(experiment, start) as folder:
+                sets.write_texts(experiment, folder, corrections)
+            _tell_of_texts(experiment)
+        _publish(experiment)
+
+
+def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[str, int]]:
+    """The sets are touched only at the end, once nothing can be wrong with the corpus any more."""
+    reading, store = read(experiment), _store(experiment)
+    if reading.digest != read_record(_plans(experiment) / "corpus.json")["corpus"]:
+        raise UserError("The corpus changed while stage 1 was reading it. Run again.")
+    stored, failures, count = store.locate(reading.keys), store.failures(), len(reading.corpus.rows)
+    audio, more = stored.part(slice(count)), _more_tables(reading, stored.part(slice(count, None)))
+    unstored = (audio.ark < 0).nonzero()[0].tolist()
+    reasons = {n: failures.get(int(reading.keys[n]), "gone from dump/audio") for n in unstored}
+    assembly, digests = Assembly(reading.corpus, audio), audio.entries["digest"]
+    assembly.drop_unusable(reasons, experiment.logs / sets.REJECTED)
+    if not experiment.candidates:
+        copies = partial(find_copies, experiment.dump / "audio")
+        sides = assembly.complete(
+            reading.given, _history(experiment, digests), reading.caps, copies
+        )
+        record_sides(sets.sides_file(experiment), digests, sides)
+
+    sizes, rejections = assembly.sets(), sorted(assembly.rejections + reading.corpus.left_out)
+    record = {
+        "workdir": str(experiment.workdir),
+        "options": sets.reading_options(experiment),
+        "corpus": reading.digest,
+        "split_by": _split_by(experiment),
+        "is_first": not experiment.data.exists(),  # so that nothing of its own past is in them
+        "sets": list(sizes),
+        "arks": [stored.arks[n].name for n in sorted(set(stored.ark.tolist()) - {-1})],
+        "format_1_base": sets.record_of(experiment).get("format_1_base"),
+    }
+    with working_copy.corrections_in(experiment.workdir) as corrections:
+        with sets.replacing(experiment) as folder:
+            for name in sizes:
+                write_datadir(folder / name, assembly.lines(name, more))
+                (folder / name / "text").rename(folder / name / sets.SOURCE)
+            del assembly, reading, more  # before the texts are read back
+            write_rejections(folder / sets.REJECTED, rejections)
+            write_record(folder / sets.RECORD, record)
+            sets.write_texts(experiment, folder, corrections)
+        _publish(experiment)
+    return sizes, count_kinds(rejection.reason for rejection in rejections)
+
+
+def _history(experiment: Experiment, digests: Digests) -> History:
+    """Its own split counts first. Other experiments' fill it in, so that they can be compared."""
+    last = Experiment.last_prepared(experiment.workdir)
+    folders = [*([last.folder] if last else []), *sorted(experiment.folder.parent.iterdir())]
+    own = read_sides([sets.sides_file(experiment)], digests)
+    others = read_sides((sets.sides_file(experiment, f) for f in dict.fromkeys(folders)), digests)
+    is_exempt = sets.keeps_its_split(experiment, sets.record_of(experiment))
+    return History(
+        own=own,
+        sides=np.where(own != "", own, others),
+        trained=(own == "train") & np.isin(digests, as_digests(trained_on_by(experiment))),
+        heard=np.isin(digests, as_digests(() if is_exempt else heard_by_base(experiment))),
+    )
+
+
+def _split_by(experiment: Experiment) -> str:
+    return "" if experiment.candidates else history_digest(experiment)
+
+
+def _publish(experiment: Experiment) -> None:
+    if not experiment.candidates:
+        working_copy.publish(experiment)
+
+
+def _tell_of_texts(experiment: Experiment) -> None:
+    record = sets.record_of(experiment)
+    for name, count in record["seen"].items():
+        if count:
+            print(f"  {count} {name} clips are left out, since the base model was trained on them.")
+    if conflicts := record["conflicts"]:
+        print(f"  {len(conflicts)} edits of data/SET/text are in conflict with the corpus:")
+        print(*(f"    {line}" for line in conflicts[:_REASONS_SHOWN]), sep="\n")
+        print(f"  Make the two agree. All are listed in {experiment.data / sets.RECORD}")
 
 
 def _tell_of_audio(notes: list[tuple[str, str]], listing: Path) -> None:
@@ -87,43 +195,6 @@ def _tell_of_audio(notes: list[tuple[str, str]], listing: Path) -> None:
     if len(lines) > len(shown):
         write_lines(listing, lines)
         print(f"  All {len(lines)} such remarks on the audio are in {listing}")
-
-
-def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[str, int]]:
-    """data/ is touched only here, once nothing can be wrong with the corpus any more."""
-    reading, store, old = read(experiment), _store(experiment), _record(experiment)
-    if reading.digest != read_record(_plans(experiment) / "corpus.json")["corpus"]:
-        raise UserError("The corpus changed while stage 1 was reading it. Run again.")
-    stored, failures, count = store.locate(reading.keys), store.failures(), len(reading.corpus.rows)
-    audio, more = stored.part(slice(count)), _more_tables(reading, stored.part(slice(count, None)))
-    unstored = (audio.ark < 0).nonzero()[0].tolist()
-    reasons = {n: failures.get(int(reading.keys[n]), "gone from dump/audio") for n in unstored}
-    assembly = Assembly(reading.corpus, audio)
-    assembly.drop_unusable(reasons, experiment.logs / _REJECTED)
-    sampling = experiment.options.model_dump(include=_SAMPLING_KEYS)
-    earlier = _earlier_splits(experiment, old) if old.get("sampling") == sampling else {}
-    if not experiment.candidates:
-        assembly.complete(reading.given, earlier, reading.caps)
-    del earlier
-
-    sets, rejections = assembly.sets(), sorted(assembly.rejections + reading.corpus.left_out)
-    names = [*old["sets"], _REJECTED] if old else []
-    make_way(experiment.data, names, "The corpus is prepared anew.")
-    arks = [stored.arks[n].name for n in sorted(set(stored.ark.tolist()) - {-1})]
-    record = {
-        "workdir": str(experiment.workdir),
-        "sets": list(sets),
-        "arks": arks,
-        "sampling": sampling,
-    }
-    # The folders are claimed first, so that an interrupted run's are not taken for the user's.
-    write_record(experiment.data / _RECORD, record | {"corpus": None, "options": None})
-    for name in sets:
-        write_datadir(experiment.data / name, assembly.lines(name, more))
-    write_rejections(experiment.data / _REJECTED, rejections)
-    done = {"corpus": reading.digest, "options": _options(experiment)}
-    write_record(experiment.data / _RECORD, record | done)
-    return sets, count_kinds(rejection.reason for rejection in rejections)
 
 
 def _more_tables(reading: Reading, pauses: Located) -> Callable[[int], dict[str, str]]:
@@ -140,55 +211,20 @@ def _more_tables(reading: Reading, pauses: Located) -> Callable[[int], dict[str,
     return tables
 
 
-def _earlier_splits(experiment: Experiment, old: dict[str, Any]) -> dict[int, str]:
-    """By audio digest. After an interrupted run, a set may only be among those set aside."""
-    splits: dict[int, str] = {}
-    for name in old["sets"]:
-        aside = (experiment.data / "previous").glob(f"*/{name}")
-        copies = [*sorted(aside, key=lambda path: path.stat().st_ctime_ns), experiment.data / name]
-        for folder in [folder for folder in copies if folder.exists()][-1:]:
-            digests = read_optional(folder / "utt2digest").values()
-            splits |= dict.fromkeys(
-                (int(d, 16) for d in digests), "test" if is_test(name) else name
-            )
-    return splits
-
-
-def _is_whole(experiment: Experiment, record: dict[str, Any]) -> bool:
-    texts = [experiment.data / name / "text" for name in record["sets"]]
+def _is_whole(experiment: Experiment, record: dict[str, Any], folder: Path) -> bool:
+    texts = [folder / name / "text" for name in record["sets"]]
     arks = [experiment.dump / "audio" / name for name in record["arks"]]
     return all(path.exists() for path in texts + arks)
 
 
 def _check_room(experiment: Experiment, reading: Reading) -> None:
-    """A data/ folder of the user's own, or one that is being read, is never written over."""
-    ours, rows = _record(experiment).get("sets", []), reading.corpus.rows
-    inputs = {file.resolve().parent for file in {row.file for row in rows}}
-    names = {"train", "valid", "test", *ours, *(row.split or "train" for row in rows)}
-    for path in (experiment.data / name for name in (*sorted(names), _REJECTED)):
-        is_ours = path.name in ours or (ours and path.name == _REJECTED)
-        if path.exists() and (not is_ours or path.resolve() in inputs):
-            raise UserError(f"Stage 1 would write over {path}. Choose another --workdir.")
-
-
-def _record(experiment: Experiment) -> dict[str, Any]:
-    """wav.scp has absolute paths, for other tools' sake. They are mended here after a move."""
-    path = experiment.data / _RECORD
-    if not path.exists():
-        return {}
-    record = read_record(path)
-    old, new = record["workdir"], str(experiment.workdir)
-    if old != new:
-        for name in record["sets"]:
-            for table in (experiment.data / name).glob("*.scp"):
-                write_values(table, moved(read_values(table), old, new))
-        record = moved(record, old, new)
-        write_record(path, record)
-    return record
-
-
-def _options(experiment: Experiment) -> dict[str, Any]:
-    return experiment.options.model_dump(mode="json", include=_READING_KEYS, exclude_defaults=True)
+    rows = reading.corpus.rows
+    inputs = frozenset(file.resolve().parent for file in {row.file for row in rows})
+    if any(folder.is_relative_to(experiment.data) for folder in inputs):
+        raise UserError(f"Stage 1 would write over {experiment.data}. Give another --tag.")
+    if not experiment.candidates:
+        names = {"train", "valid", "test", sets.REJECTED, *(row.split or "train" for row in rows)}
+        working_copy.check_room(experiment, sorted(names), inputs)
 
 
 def _plans(experiment: Experiment) -> Path:

@@ -12,8 +12,8 @@ from asrtune.corpus.context import in_context
 from asrtune.corpus.datadir import Lines, Utterance, read_datadir, write_datadir
 from asrtune.files import atomically, digest, read_record, remove, write_record
 from asrtune.scoring.checks import Cue
-from asrtune.stages import prepare
 from asrtune.stages.experiment import Experiment
+from asrtune.stages.sets import test_sets
 
 NON_SPEECH, LONG = "non_speech", "long"
 
@@ -26,7 +26,7 @@ def write(experiment: Experiment) -> None:
     """They are in the language of the experiment, and the same on every run."""
     clips = [
         item
-        for name, members in prepare.test_sets(experiment).items()
+        for name, members in test_sets(experiment).items()
         for item in in_context(experiment.data / name, members)
         if item[0].lang == experiment.lang
     ]

@@ -9,7 +9,7 @@ from asrtune.files import digest, read_record, remove, write_record
 from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
 from asrtune.quality.hearing import Hearing
-from asrtune.stages import prepare
+from asrtune.stages import sets
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.sharing import job_count, load
 
@@ -33,7 +33,7 @@ def scorers(experiment: Experiment) -> list[Scorer]:
 
 
 def begin(experiment: Experiment) -> int:
-    prepare.require(experiment)
+    sets.require(experiment)
     clips, counts = experiment.utterances("train"), []
     for source, conf, _, hearing in scorers(experiment):
         if missing := hearing.missing(clips):

@@ -44,7 +44,7 @@ def read(experiment: Experiment) -> Reading:
     held += zip(o.test_data, _test_names(o.test_data, experiment.lang), strict=True)
     if experiment.candidates:
         sources, held = [], [(source, "test") for source in whole]
-    ours = [experiment.dump, experiment.folder.parent, experiment.data / "previous"]
+    ours = [experiment.dump, experiment.folder.parent, experiment.workdir / "data/previous"]
     columns = o.audio_column, o.text_column, o.text_ctc_column
     caps = Caps(o.max_train_clips, o.max_eval_clips, o.split_seed)
     ours += [experiment.workdir / "data"] * (experiment.workdir / "data/prepared.json").exists()
@@ -56,12 +56,13 @@ def read(experiment: Experiment) -> Reading:
     given = {name for s, name in held if name == "valid" or not _is_foreign(s, experiment.lang)}
     clips = [row.clip for row in corpus.rows]
     pauses = pauses_after(clips)
-    keys = clip_keys([*clips, *pauses.values()])
+    keys = clip_keys([*clips, *pauses.values()], experiment.dump / "audio")
     stems = [_plain(table_name(Path(source.location))) for source, _ in sources + held]
     names = unique(stems) if len(sources) > 1 else []
     rest = ascii((caps, sorted(given), len(corpus.left_out), names))
     state = hashlib.sha256(keys.tobytes() + rest.encode())
-    for part in (corpus.rejections, (row[3:] for row in corpus.rows)):  # a row, less its place
+    rejections = (repr(x).replace(str(experiment.workdir), "") for x in corpus.rejections)
+    for part in (rejections, (row[3:] for row in corpus.rows)):  # a row, less its place
         for item in part:
             state.update(repr(item).encode())
     return Reading(corpus, given, caps, pauses, keys, names, state.hexdigest()[:16])

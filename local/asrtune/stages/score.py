@@ -16,21 +16,26 @@ from asrtune.scoring.evaluation import evaluate
 from asrtune.scoring.markdown import markdown
 from asrtune.scoring.normalisers import BASIC, Normaliser, load_normaliser, require_english
 from asrtune.scoring.report import base_and_tuned, summary
-from asrtune.stages import decode, prepare, train
+from asrtune.stages import decode, train
 from asrtune.stages.checking import run_checks
 from asrtune.stages.experiment import Experiment, new_languages, reference_folder
+from asrtune.stages.history import has_history
 from asrtune.stages.ledger import Ledger
+from asrtune.stages.sets import record_of, require
 
 
 def ledger(experiment: Experiment) -> Ledger:
     decode.ledger(experiment).require(4)
-    names = prepare.require(experiment)
+    names = require(experiment)
     files = [experiment.data / name / table for name in names for table in TABLES]
     files += [
         decode.hypotheses(experiment, s, name) for name in names for s in decode.systems(experiment)
     ]
     inputs = {
         "transcripts": [file_digest(file) for file in files if file.exists()],
+        "model": read_record(experiment.folder / "train.json"),
+        "checks": [experiment.decode.checks, experiment.decode.search],
+        "history": _history(experiment, names[0])["history_known"],
         "normaliser": [experiment.options.normaliser, BASIC.name],
     }
     return Ledger(experiment.folder, "score", inputs, train.RESULTS)
@@ -41,19 +46,21 @@ def begin(experiment: Experiment) -> int:
     if book.is_done():
         _show(experiment)
         return 0
-    tables = (experiment.data / name / "utt2lang" for name in prepare.require(experiment))
+    tables = (experiment.data / name / "utt2lang" for name in require(experiment))
     langs = {lang for table in tables for lang in read_values(table).values()}
     require_english(experiment.options.normaliser, langs)
     load_normaliser(experiment.options.normaliser)  # a queued job may have no network to fetch it
-    book.open()
-    return 1
+    if book.open():
+        return 1
+    _show(experiment)
+    return 0
 
 
 def work(experiment: Experiment, job: int) -> None:
     training = read_record(experiment.folder / "train.json")
     libraries = {"asrtune": __version__} | {n: version(n) for n in ("torch", "transformers")}
     normaliser = load_normaliser(experiment.options.normaliser)
-    overlaps = shared_with_training(experiment.data, prepare.require(experiment))
+    overlaps = shared_with_training(experiment.data, require(experiment))
     sets = {
         name: _evaluate(experiment, name, normaliser, shared) for name, shared in overlaps.items()
     }
@@ -97,7 +104,12 @@ def _evaluate(
     folders = {system: experiment.folder / "score" / system / name for system in systems}
     seen, new = set(shared["sentence"]), new_languages(experiment.folder)
     results = evaluate(read_prepared(copy), systems, normaliser, seen, folders, new)
-    return results | {"shared_with_training": counted(shared)}
+    return results | {"shared_with_training": counted(shared)} | _history(experiment, name)
+
+
+def _history(experiment: Experiment, name: str) -> dict[str, Any]:
+    left_out = record_of(experiment).get("seen", {}).get(name, 0)
+    return {"seen_clips": left_out, "history_known": has_history(experiment.source)}
 
 
 def _facts(results: Mapping[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from asrtune.config import OWN_ENGINE, DecodeConfig, TrainConfig
 from asrtune.errors import UserError
-from asrtune.layering import build, override_layer, read_layer
+from asrtune.layering import Layer, build, override_layer, read_layer
 from asrtune.models.family import Family, Texts
 from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
@@ -21,21 +21,13 @@ def read_settings(
 ) -> tuple[TrainConfig, DecodeConfig]:
     """The preset, then the user's file, then each --set."""
     family = family_of(source)
-    train_files = [
-        method and root / f"conf/train_{family.name}_{method}.yaml",
-        options.train_config,
-    ]
-    decode_files = [root / "conf/decode.yaml", options.decode_config]
-    train_layers = [read_layer(path) for path in train_files if path]
-    decode_layers = [read_layer(path) for path in decode_files if path]
-    for assignment in options.set:
-        origin, values = override_layer(assignment)
-        if isinstance(values.get("decode"), dict):
-            decode_layers.append((origin, values["decode"]))
-        elif values.keys() <= DecodeConfig.model_fields.keys() - TrainConfig.model_fields.keys():
-            decode_layers.append((origin, values))
-        else:
-            train_layers.append((origin, values))
+    train_layers, decode_layers = _given_layers(options)
+    if method:
+        train_layers.insert(0, read_layer(root / f"conf/train_{family.name}_{method}.yaml"))
+    decode_layers[:0] = (
+        (source.name, {"beam_size": family.beam_size}),
+        read_layer(root / "conf/decode.yaml"),
+    )
     confs = (values.get("model_conf") for _, values in train_layers)
     given = [key for conf in confs if isinstance(conf, dict) for key in conf]
     if defaults := family.default_conf(source.folder, options.lang or "", given, texts):
@@ -49,6 +41,28 @@ def read_settings(
     _check_heeded(family, source, train, decode)
     _check_phases(train, options.set)
     return train, decode
+
+
+def check_keys(options: Options) -> None:
+    """Refuse the mistakes that show without the model."""
+    train_layers, decode_layers = _given_layers(options)
+    build(TrainConfig, train_layers)
+    build(DecodeConfig, decode_layers)
+
+
+def _given_layers(options: Options) -> tuple[list[Layer], list[Layer]]:
+    """Return the user's own settings of training, and of decoding."""
+    files = options.train_config, options.decode_config
+    train_layers, decode_layers = ([read_layer(path)] if path else [] for path in files)
+    for assignment in options.set:
+        origin, values = override_layer(assignment)
+        if isinstance(values.get("decode"), dict):
+            decode_layers.append((origin, values["decode"]))
+        elif values.keys() <= DecodeConfig.model_fields.keys() - TrainConfig.model_fields.keys():
+            decode_layers.append((origin, values))
+        else:
+            train_layers.append((origin, values))
+    return train_layers, decode_layers
 
 
 def _check_heeded(

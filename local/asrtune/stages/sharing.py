@@ -41,12 +41,12 @@ def load(
     experiment: Experiment, family: Family, folder: Path, model_conf: Mapping[str, Any]
 ) -> "Transcriber":
     """torch is imported only here, so that a job with nothing left to do ends at once."""
-    from asrtune.decoding.device import start_accelerator
+    from asrtune.decoding.device import place
     from asrtune.decoding.transcriber import Transcriber
 
-    accelerator = start_accelerator(experiment.ngpu > 0, experiment.train.precision)
-    model = family.load_recogniser(folder, model_conf).to(accelerator.device)
-    return Transcriber(model, accelerator, experiment.decode)
+    placement = place(experiment.ngpu > 0, experiment.train.precision)
+    model = family.load_recogniser(folder, model_conf).to(placement.device)
+    return Transcriber(model, placement, experiment.decode)
 
 
 def load_fast(experiment: Experiment, folder: Path) -> Runtime | None:

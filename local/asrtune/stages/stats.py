@@ -15,7 +15,7 @@ from asrtune.progress import count_kinds
 from asrtune.quality.account import describe_scores
 from asrtune.quality.table import write_table
 from asrtune.scoring.normalisers import require_english
-from asrtune.stages import prepare, quality
+from asrtune.stages import quality, sets
 from asrtune.stages.account import account
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.ledger import Ledger
@@ -29,12 +29,10 @@ def ledger(experiment: Experiment) -> Ledger:
 
 
 def begin(experiment: Experiment) -> int:
-    book = ledger(experiment)
-    if book.is_done():
-        _write_account(experiment)
-        return 0
-    book.open()
-    return 1
+    if ledger(experiment).open():
+        return 1
+    _write_account(experiment)
+    return 0
 
 
 def work(experiment: Experiment, job: int) -> None:
@@ -120,9 +118,10 @@ def _write_account(experiment: Experiment) -> list[str]:
     curriculum, scores = Curriculum(experiment), list[str]()
     if experiment.train.quality and (table := experiment.quality_table):
         scores += describe_scores(curriculum.columns, table, experiment.train.quality.edge_cer)
+    planned = curriculum.phases
     for path in folder.glob("filtered*"):
         remove(path)
-    phases = [_about(phase, curriculum, folder) for phase in curriculum.phases]
+    phases = [_about(phase, curriculum, folder) for phase in planned]
     totals = {key: sum(phase[key] for phase in phases) for key in ("steps", "epochs")}
     stats |= totals | {"phases": phases}
     write_record(folder / "stats.json", stats)
@@ -149,7 +148,7 @@ def _about(phase: Phase, curriculum: Curriculum, folder: Path) -> dict[str, Any]
 
 
 def _splits(experiment: Experiment) -> list[str]:
-    return ["train", "valid", *prepare.require(experiment)]
+    return ["train", "valid", *sets.require(experiment)]
 
 
 def _folder(experiment: Experiment) -> Path:

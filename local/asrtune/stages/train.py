@@ -5,14 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from asrtune.config import MACHINE_KEYS
+from asrtune.config import MACHINE_KEYS, TrainConfig
+from asrtune.contents import content_digests
 from asrtune.corpus.sounds import list_sounds
-from asrtune.files import file_digest, read_record, signature
+from asrtune.files import file_digest, read_record
 from asrtune.jobs.queue import AGAIN
 from asrtune.progress import note
 from asrtune.stages import ranks, stats, syllabus
 from asrtune.stages.experiment import Experiment
-from asrtune.stages.ledger import Ledger
+from asrtune.stages.ledger import Ledger, ledger_name
 from asrtune.training.stopping import Stop, Stopped
 
 RESULTS = ("score", "results.json", "RESULTS.md", "report.html")
@@ -24,7 +25,7 @@ def ledger(experiment: Experiment) -> Ledger:
     inputs: dict[str, Any] = {
         "data": experiment.data_digests(["train", "valid"]),
         "base model": experiment.source.revision,
-        # Without defaults, so that a key which a later release adds changes nothing.
+        # Only to compare with a ledger of format 1, which has no more than this.
         "settings": experiment.train.model_dump(exclude=MACHINE_KEYS, exclude_defaults=True),
     }
     if experiment.scorers:
@@ -33,19 +34,28 @@ def ledger(experiment: Experiment) -> Ledger:
         inputs["order of phases"] = list(experiment.train.phases)
     if files := sorted(experiment.vocabulary.glob("*")):
         inputs["vocabulary"] = list(map(file_digest, files))
-    if augment := experiment.train.augment:
-        for source in filter(None, (augment.noise, augment.rooms)):
-            inputs.setdefault("noises and rooms", []).extend(map(signature, list_sounds(source)))
-    return Ledger(experiment.folder, "train", inputs, _OUTPUTS)
+    if files := sounds(experiment):
+        inputs["sounds to augment with"] = content_digests(files)
+    settings = experiment.portable_train.model_copy(
+        update=TrainConfig().model_dump(include=MACHINE_KEYS)
+    )
+    return Ledger(experiment.folder, "train", inputs, _OUTPUTS, settings)
+
+
+def sounds(experiment: Experiment) -> list[Path]:
+    augment = experiment.train.augment
+    sources = filter(None, (augment.noise, augment.rooms) if augment else ())
+    return [file for source in sources for file in list_sounds(source)]
 
 
 def begin(experiment: Experiment) -> int:
     stats.ledger(experiment).require(2)
     book = ledger(experiment)
-    if book.is_done():
+    if not book.is_done():
+        experiment.fetch_weights()
+    later = ["decode", ledger_name("decode"), *RESULTS, ledger_name("score"), "export"]
+    if not book.open(stale=["checkpoints", "tensorboard", "engine", *later]):
         return 0
-    experiment.fetch_weights()
-    book.open(stale=["checkpoints", "tensorboard", "engine", "decode", "export", *RESULTS])
     syllabus.write(experiment)
     return 1
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from asrtune.config import OWN_ENGINE, TrainConfig
 from asrtune.corpus.datadir import fixed_sample
-from asrtune.corpus.kaldi import read_values, write_values
+from asrtune.corpus.kaldi import write_values
 from asrtune.decoding.device import compute_dtype, start_accelerator
 from asrtune.decoding.transcriber import Transcriber
 from asrtune.files import atomically, remove, remove_partial, write_record
@@ -20,7 +20,7 @@ from asrtune.models.recogniser import Recogniser
 from asrtune.models.transcript import Transcript, read_transcripts, write_transcripts
 from asrtune.progress import note
 from asrtune.scoring.counts import Score
-from asrtune.stages import prepare, syllabus, train
+from asrtune.stages import sets, syllabus, train
 from asrtune.stages.base_cache import base_transcripts
 from asrtune.stages.experiment import Experiment
 from asrtune.stages.history import record_training
@@ -146,7 +146,7 @@ class TrainJob:
 
     def _seconds_to_decode(self, phase: Course, labeller: Labeller) -> float:
         """Each check and the average's, then base and tuned on every held-out clip."""
-        fit, tests = checking_fit(self._config, labeller), prepare.test_sets(self._experiment)
+        fit, tests = checking_fit(self._config, labeller), sets.test_sets(self._experiment)
         check = sum(labeller.window(u.seconds, fit) for u in self._valid)
         held_out = sum(
             labeller.window(u.seconds, "full") for u in chain(self._valid, *tests.values())
@@ -192,7 +192,7 @@ class TrainJob:
                 licence=licence(experiment.source),
                 short_window_seconds=short_seconds,
             ).write(partial)
-            digests = read_values(experiment.data / "train/utt2digest").values()
+            digests = (u.audio_digest for u in experiment.utterances("train"))
             record_training(partial, experiment.source, digests)
         heard = {pair.id: pair.hypothesis for pair in choice.confirmed.pairs}
         write_values(experiment.folder / train.VALID_TEXT, heard)

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
+from accelerate import Accelerator
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
@@ -47,7 +48,7 @@ class Loop:
         uses_every_weight: bool,
     ) -> None:
         self._model = validator.transcriber.model
-        self._accelerator = validator.transcriber.accelerator
+        self._accelerator: Accelerator = validator.transcriber.accelerator
         self._validator, self._config = validator, config
         self._schedule, self._checkpoints = schedule, checkpoints
         self._updater = Updater(self._model, self._accelerator, config, uses_every_weight)

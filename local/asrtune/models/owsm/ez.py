@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -12,9 +12,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter, ValidationError
 
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.errors import UserError
+from asrtune.layering import merge
 from asrtune.models.engine import Assignment, Clips, Outcome
 from asrtune.models.owsm.espnet import espnetez
 from asrtune.models.owsm.recogniser import OwsmRecogniser
@@ -78,10 +80,6 @@ def _config(assignment: Assignment, on_gpu: bool) -> dict[str, Any]:
     config, per_epoch = assignment.config, assignment.steps_per_epoch
     passes = math.ceil(assignment.seconds_per_step / assignment.seconds_per_pass)
     seconds = assignment.seconds_per_step / passes
-    defaults: dict[str, Any] = espnetez().get_ez_task("s2t").get_default_config()
-    for key in config.engine_conf:
-        if key not in defaults or key in _FIXED:
-            raise UserError(f"engine_conf.{key} is no setting that ESPnet's trainer can take.")
     ours = {
         "seed": config.seed,
         "max_epoch": math.ceil(assignment.steps / per_epoch),
@@ -112,7 +110,44 @@ def _config(assignment: Assignment, on_gpu: bool) -> dict[str, Any]:
         "num_att_plot": 0,
         "use_matplotlib": False,
     }
-    return defaults | ours | config.engine_conf
+    given = checked_conf(config.engine_conf)
+    for kind in ("optim", "scheduler"):  # another one takes other settings
+        if given.get(kind, ours[kind]) != ours[kind]:
+            ours[f"{kind}_conf"] = (
+                {"lr": assignment.model.peak_lr(config)} if kind == "optim" else {}
+            )
+    return dict(merge(_defaults() | ours, given))
+
+
+def checked_conf(conf: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `engine_conf` with each value in the type of ESPnet's default. ESPnet checks none."""
+    defaults = _defaults()
+    for key in conf:
+        if key not in defaults or key in _FIXED:
+            raise UserError(f"engine_conf.{key} is no setting that ESPnet's trainer can take.")
+    return {key: _typed(key, value, defaults[key]) for key, value in conf.items()}
+
+
+def _typed(key: str, value: Any, default: Any) -> Any:
+    """YAML leaves `false` and `1e-8` as text. With no default, they are what they look like."""
+    if isinstance(value, dict):
+        known = default if isinstance(default, dict) else {}
+        return {k: _typed(f"{key}.{k}", item, known.get(k)) for k, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(key, item, None) for item in value]
+    if isinstance(default, bool | int | float) and value is not None:
+        try:
+            return TypeAdapter(type(default)).validate_python(value)
+        except ValidationError as error:
+            raise UserError(f"engine_conf.{key}: {error.errors()[0]['msg']}") from None
+    for kind in (float, bool) if isinstance(value, str) and not isinstance(default, str) else ():
+        with suppress(ValidationError):
+            return TypeAdapter(kind).validate_python(value)
+    return value
+
+
+def _defaults() -> dict[str, Any]:
+    return dict(espnetez().get_ez_task("s2t").get_default_config())
 
 
 @contextmanager

@@ -77,6 +77,11 @@ class Owsm(Family):
         kind = OwsmWithDecoder if checkpoint.has_decoder else OwsmCtc
         return kind(checkpoint, Settings(**model_conf))
 
+    def check_engine_conf(self, conf: Mapping[str, Any]) -> None:
+        from asrtune.models.owsm.ez import checked_conf
+
+        checked_conf(conf)
+
     def load_engine(self, name: str) -> "Engine":
         from asrtune.models.owsm.ez import train
 

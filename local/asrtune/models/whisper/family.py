@@ -25,6 +25,7 @@ class Settings(Section):
 class Whisper(Family):
     name = "whisper"
     settings = Settings
+    beam_size = 5
     fast_path = CTranslate2()
 
     def recognises(self, folder: Path) -> bool:

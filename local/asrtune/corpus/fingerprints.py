@@ -1,0 +1,154 @@
+"""Finding the same sound in two clips, though one was cut, encoded anew, resampled or made louder.
+
+A clip's fingerprint is the peaks of its spectrogram. Three nearby peaks make a hash, and a few
+equal hashes at one offset make a candidate. The waveforms then decide, since two readings of a
+sentence may share some peaks, but never their phases.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from asrtune.corpus.audio import SAMPLE_RATE
+
+Peaks = NDArray[Any]  # in order of clip and frame
+Numbers = NDArray[np.int64]
+Samples = NDArray[Any]  # at any scale
+
+PEAK = np.dtype([("clip", "<u4"), ("frame", "<u4"), ("bin", "u1")])
+_HOP, _WINDOW = 256, 512  # samples
+_SHIFTS = range(0, _HOP, _HOP // 4)  # of a wanted clip, so that one is in step with any copy
+_BINS = slice(4, 112)  # 125 to 3,500 Hz, which every codec and telephone keeps
+_PEAK_FRAMES, _PEAK_BINS = 2, 5  # on each side, that a peak is the highest of
+_FLOOR = 0.03  # of the loudest magnitude within those frames
+_TRIPLES = ((1, 2), (1, 3), (2, 3), (2, 4))  # which of the following peaks join each one
+_MAX_FRAMES_APART = 31
+_MOMENT = 2  # frames
+_LEAST_VOTES = 3  # of moments; one fewer for a wanted clip of under a second
+_COMMON_HASH = 32  # times among the wanted clips, above which it says nothing, as in a hum
+LEAST_OVERLAP = round(0.3 * SAMPLE_RATE)
+_LEAST_COHERENCE = 0.65
+_BLOCK_FRAMES, _BLOCK_PEAKS = 4096, 50_000  # which bound the memory
+_TAPER = np.hanning(_WINDOW // 2).astype(np.float32)
+
+
+class Candidate(NamedTuple):
+    wanted: int
+    clip: int
+    offset: int  # the sample of `clip` at which the wanted one would begin
+
+
+def fingerprint(samples: Samples, clip: int) -> Peaks:
+    """Return the peaks of a clip that is to have this number."""
+    parts = [np.zeros(0, PEAK)]
+    for block, spectra in enumerate(_spectra(samples) if len(samples) > LEAST_OVERLAP / 2 else ()):
+        sizes = np.abs(spectra)
+        highest = _sliding_max(_sliding_max(sizes, _PEAK_FRAMES).T, _PEAK_BINS).T
+        frames, bins = np.nonzero((sizes == highest) & (sizes > _FLOOR * highest.max(1)[:, None]))
+        parts.append(peaks := np.empty(len(frames), PEAK))
+        peaks["clip"], peaks["frame"], peaks["bin"] = clip, frames + block * _BLOCK_FRAMES, bins
+    return np.concatenate(parts)
+
+
+class Finder:
+    """Looks for some wanted clips in any number of others, in time that is linear in those."""
+
+    def __init__(self, wanted: Iterable[Samples]) -> None:
+        prints, least = list[Peaks](), []
+        for samples in wanted:
+            for shift in _SHIFTS:
+                prints.append(fingerprint(samples[shift:], len(prints)))
+            least.append(_LEAST_VOTES - (len(samples) < SAMPLE_RATE))
+        self._least_votes = np.array(least, int)
+        hashes, anchors = _hashes(np.concatenate([np.zeros(0, PEAK), *prints]))
+        order = np.argsort(hashes, kind="stable")
+        self._anchors = anchors[order]
+        self._hashes, self._first, self._counts = np.unique(
+            hashes[order], return_index=True, return_counts=True
+        )
+
+    def candidates(self, peaks: Peaks) -> Iterator[Candidate]:
+        """Yield them clip by clip, the likeliest first, with one offset for each pair."""
+        firsts = np.unique(np.searchsorted(peaks["clip"], peaks["clip"][::_BLOCK_PEAKS]))
+        for block in np.split(peaks, firsts[1:]) if len(self._hashes) else ():
+            yield from self._candidates(block)
+
+    def _candidates(self, peaks: Peaks) -> Iterator[Candidate]:
+        hashes, anchors = _hashes(peaks)
+        places = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        counts = np.where(self._hashes[places] == hashes, self._counts[places], 0)
+        counts[counts > _COMMON_HASH] = 0
+        theirs = np.repeat(anchors, counts)
+        before = np.repeat(self._first[places] - (np.cumsum(counts) - counts), counts)
+        ours = self._anchors[before + np.arange(len(before))]
+        frames = theirs["frame"].astype(np.int64) - ours["frame"]
+        wanted, shift = np.divmod(ours["clip"].astype(np.int64), len(_SHIFTS))
+        offsets = frames * _HOP - shift * _SHIFTS.step
+        # One vowel gives many equal hashes at once, so each moment has a single vote.
+        moments, _ = _counted(np.array([wanted, theirs["clip"], offsets, ours["frame"] // _MOMENT]))
+        found, votes = _counted(moments[:3])
+        is_likely = votes >= self._least_votes[found[0]]
+        found, pairs = found[:, is_likely], set()
+        for number, clip, offset in found[:, np.lexsort([-votes[is_likely], found[1]])].T.tolist():
+            if (number, clip) not in pairs:
+                pairs.add((number, clip))
+                yield Candidate(number, clip, offset)
+
+
+def is_same_sound(wanted: Samples, other: Samples, offset: int) -> bool:
+    """Whether the phases of two clips keep in step, all through the time in which they overlap.
+
+    Each frequency may have a phase shift of its own, as a filter gives it. A jingle that the clips
+    share is not enough, if different speech follows it.
+    """
+    first, second = wanted[max(-offset, 0) :], other[max(offset, 0) :]
+    if (length := min(len(first), len(second))) < LEAST_OVERLAP:
+        return False
+    cross, weight = np.zeros(_BINS.stop - _BINS.start, complex), 0.0
+    for ours, theirs in zip(_spectra(first[:length]), _spectra(second[:length]), strict=True):
+        products = ours * theirs.conj()
+        sizes = np.sqrt(np.abs(products))
+        cross += (products / (sizes + 1e-9)).sum(0)
+        weight += float(sizes.sum())
+    return bool(np.abs(cross).sum() > _LEAST_COHERENCE * weight)
+
+
+def _spectra(samples: Samples) -> Iterator[NDArray[np.complex64]]:
+    """Yield (frames, bins), a block at a time. Pairs of samples are summed to halve the work."""
+    even = len(samples) // 2 * 2
+    halved = np.add(samples[:even:2], samples[1:even:2], dtype=np.float32)
+    frames = sliding_window_view(halved, _WINDOW // 2)[:: _HOP // 2]
+    for start in range(0, len(frames), _BLOCK_FRAMES):
+        yield np.fft.rfft(frames[start : start + _BLOCK_FRAMES] * _TAPER)[:, _BINS]
+
+
+def _sliding_max(values: NDArray[Any], reach: int) -> NDArray[Any]:
+    """Along the first axis."""
+    highest = values.copy(order="K")
+    for distance in range(1, reach + 1):
+        np.maximum(highest[distance:], values[:-distance], out=highest[distance:])
+        np.maximum(highest[:-distance], values[distance:], out=highest[:-distance])
+    return highest
+
+
+def _hashes(peaks: Peaks) -> tuple[Numbers, Peaks]:
+    """Return the hashes, and the first peak of each."""
+    frames, bins = peaks["frame"].astype(np.int64), peaks["bin"].astype(np.int64)
+    hashes, anchors = [], []
+    for near, far in _TRIPLES:
+        a = np.flatnonzero(peaks["clip"][:-far] == peaks["clip"][far:])
+        a = a[frames[a + far] - frames[a] <= _MAX_FRAMES_APART]
+        times = (frames[a + near] - frames[a]) << 5 | frames[a + far] - frames[a]
+        hashes.append(times << 21 | bins[a] << 14 | bins[a + near] << 7 | bins[a + far])
+        anchors.append(peaks[a])
+    return np.concatenate(hashes), np.concatenate(anchors)
+
+
+def _counted(columns: Numbers) -> tuple[Numbers, Numbers]:
+    """Return the distinct columns and their counts, several times faster than `np.unique`."""
+    columns = columns[:, np.lexsort(columns)]
+    starts = np.flatnonzero(np.diff(columns, prepend=-1 << 62).any(axis=0))
+    return columns[:, starts], np.diff(starts, append=columns.shape[1])

@@ -1,0 +1,138 @@
+"""Checking a command before it changes anything, so that one that is refused leaves no trace."""
+
+import importlib
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from asrtune.config import OWN_ENGINE
+from asrtune.corpus.source import HUB
+from asrtune.errors import UserError
+from asrtune.files import remove
+from asrtune.models.registry import FAMILIES
+from asrtune.stages import sets, upgrade
+from asrtune.stages.experiment import MODELS, Experiment
+
+_NAMING_WEIGHTS = {"lora": {"targets"}, "freeze": True, "freeze_layers": True}
+_SCAFFOLD = re.compile(
+    r"settings-\w+\.json|job\.sh|\.run|(\.jobs)?\.lock"
+)  # what a run starts with
+_CHOOSING_CLIPS = {"filter", "weights", "phases"}
+
+
+def check(experiment: Experiment, stage: int) -> None:
+    """`stage` is the first to run. What is slow to check is checked only where it is new."""
+    earlier = (
+        None if experiment.candidates else Experiment.named(experiment.workdir, experiment.tag)
+    )
+
+    def is_new(keys: Any) -> bool:
+        def chosen(some: Experiment) -> dict[str, object]:
+            return some.train.model_dump(include=keys, exclude_defaults=True)
+
+        is_same = earlier and (chosen(earlier), earlier.source) == (
+            chosen(experiment),
+            experiment.source,
+        )
+        return any(chosen(experiment).values()) and not is_same
+
+    _check_corpus(experiment, stage)
+    if is_new({"augment"}):
+        _check_sounds(experiment)
+    if is_new(_NAMING_WEIGHTS):
+        _check_weights(experiment)
+    if experiment.train.engine != OWN_ENGINE and is_new({"engine_conf"}):
+        experiment.family.check_engine_conf(experiment.train.engine_conf)
+    if is_new(_CHOOSING_CLIPS) and sets.is_prepared(experiment):
+        _check_clips(experiment, stage)
+
+
+def install_extras(experiment: Experiment, root: Path) -> None:
+    """A clone installs a family's libraries when a run first needs them."""
+    sources = experiment.source, *experiment.scorers, *experiment.candidates
+    for family in FAMILIES:
+        if family.extra and any(family.recognises(source.folder) for source in sources):
+            if code := subprocess.call(
+                [root / "local/setup.sh", family.extra], stdout=subprocess.DEVNULL
+            ):
+                raise SystemExit(code)
+            importlib.invalidate_caches()
+
+
+@contextmanager
+def unpacking_undone_if_refused(pairs: Sequence[str]) -> Iterator[None]:
+    """Some settings can be checked only once a zip is unpacked, or an adapter merged."""
+    typed = [pair.removeprefix("workdir=") for pair in pairs if pair.startswith("workdir=")]
+    folder = Path(*typed[-1:]).resolve() / MODELS
+    before, absent = set(folder.glob("*")), [p for p in (folder, *folder.parents) if not p.exists()]
+    try:
+        yield
+    except UserError:
+        for path in set(folder.glob("[!.]*")) - before:
+            remove(path)
+        _remove_if_empty(absent)
+        raise
+
+
+@contextmanager
+def folder_removed_if_refused(experiment: Experiment) -> Iterator[None]:
+    """A new experiment that is refused before its first job leaves no folder."""
+    try:
+        yield
+    except UserError:
+        files = (path for path in experiment.folder.rglob("*") if not path.is_dir())
+        if all(_SCAFFOLD.fullmatch(file.name) for file in files):
+            remove(experiment.folder)
+            _remove_if_empty([experiment.folder.parent])
+        raise
+
+
+def _remove_if_empty(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _check_corpus(experiment: Experiment, stage: int) -> None:
+    o = experiment.options
+    if stage == 1:
+        for source in (*o.data, *o.train_data, *o.valid_data, *o.test_data):
+            if not (source.location.startswith(HUB) or os.path.exists(source.location)):
+                raise UserError(
+                    f"{source.location} does not exist. A data set on the hub is written {HUB}NAME."
+                )
+    elif not (upgrade.is_due(experiment.workdir) or sets.lender(experiment)):
+        sets.require(experiment)
+
+
+def _check_sounds(experiment: Experiment) -> None:
+    from asrtune.corpus.sounds import check_sounds
+    from asrtune.stages.train import sounds
+
+    check_sounds(sounds(experiment))
+
+
+def _check_weights(experiment: Experiment) -> None:
+    from asrtune.training.weights import make_trainable
+
+    experiment.fetch_weights()
+    model = experiment.family.load_recogniser(experiment.source.folder, experiment.train.model_conf)
+    make_trainable(model, experiment.train)
+
+
+def _check_clips(experiment: Experiment, stage: int) -> None:
+    """Filters and weights name columns and corpora, which only the prepared sets can show."""
+    from asrtune.stages import reading, stats
+    from asrtune.stages.phases import Curriculum
+
+    if not stats.ledger(experiment).is_done():
+        return
+    try:
+        Curriculum(experiment).phases  # noqa: B018
+    except UserError:
+        if stage > 1 or reading.read(experiment).digest == sets.record_of(experiment)["corpus"]:
+            raise
