@@ -46,6 +46,7 @@ def test_run_sh_takes_whisper_tiny_through_every_stage_offline(tmp_path, corpus,
         "micro_batch_seconds=30",
         "workers=0",
         "checks=no",
+        "beam_size=1",
     ]
     options += ["--export", "hub", "--export_clips", 1, *(f"--set={text}" for text in settings)]
     result = run_sh(tmp_path, *options, **DEVICE)

@@ -19,6 +19,7 @@ for name in "datasets faster_whisper opencc pysubs2 python_calamine rustling tor
     if find_spec(name):
         __import__(name)
 """
+_STATES_KEPT = 16  # one environment may serve several values of PYTHONPATH
 
 
 def main() -> None:
@@ -33,8 +34,9 @@ def main() -> None:
 
 def broken_because() -> str:
     """The trial takes seconds, so it is repeated only after installed packages have changed."""
-    stamp, state = Path(sys.prefix, ".asrtune-checked"), _installed_state()
-    if stamp.exists() and stamp.read_text(encoding="ascii") == state:
+    stamp = Path(sys.prefix, ".asrtune-checked")
+    passed = stamp.read_text(encoding="ascii").split() if stamp.exists() else []
+    if _installed_state() in passed:
         return ""
     trial = subprocess.run(
         [sys.executable, "-P", "-c", _TRIAL], capture_output=True, text=True, check=False
@@ -42,7 +44,7 @@ def broken_because() -> str:
     if trial.returncode:
         return (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
     with suppress(OSError):  # a read-only environment is tried every time
-        stamp.write_text(_installed_state(), encoding="ascii")
+        stamp.write_text("\n".join([*passed, _installed_state()][-_STATES_KEPT:]), encoding="ascii")
     return ""
 
 

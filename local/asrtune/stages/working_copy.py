@@ -57,7 +57,7 @@ def publish(experiment: Experiment) -> None:
     if changed := [
         f.name for f in folders if f.exists() and _tables(f) not in tables.get(f.name, [])
     ]:
-        make_way(data, changed, "data/ has files that were changed or added, besides `text`.")
+        make_way(data, changed, "data/ may hold files of your own.")
     new = {name: [_tables(experiment.data / name)] for name in own["sets"]}
     # The folders are claimed first, so that an interrupted run's are not taken for the user's.
     claimed = {name: tables.get(name, []) + new.get(name, []) for name in [*tables, *new]}
