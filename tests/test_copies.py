@@ -1,6 +1,5 @@
 """Leaks that only their sound shows."""
 
-import io
 import shutil
 
 import numpy as np
@@ -9,32 +8,8 @@ import soundfile
 import soxr
 
 import forms
-from asrtune.corpus.fingerprints import Finder, fingerprint, is_same_sound
 from helpers import DEMO, SENTENCES, evaluated, prepare, rejected, speech, write_recording
-
-
-def encoded(audio, rate, **options):
-    soundfile.write(file := io.BytesIO(), soxr.resample(audio, 16000, rate), rate, **options)
-    return soxr.resample(soundfile.read(io.BytesIO(file.getvalue()))[0], rate, 16000)
-
-
-CHANGES = {
-    "cut": lambda audio: audio[777:-1500],
-    "louder": lambda audio: (audio * 2.5).clip(-1, 1),
-    "telephone": lambda audio: encoded(audio, 8000, format="WAV", subtype="ULAW"),
-    "mp3": lambda audio: encoded(audio, 44100, format="MP3", compression_level=0.9),
-    "opus": lambda audio: encoded(
-        audio, 16000, format="OGG", subtype="OPUS", compression_level=0.95
-    ),
-}
-
-
-def matches(wanted, others):
-    peaks = np.concatenate([fingerprint(audio, n) for n, audio in enumerate(others)])
-    found = Finder(wanted).candidates(peaks)
-    return {
-        (n, clip) for n, clip, offset in found if is_same_sound(wanted[n], others[clip], offset)
-    }
+from leaks import CHANGES, matches
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -51,7 +26,7 @@ def test_two_readings_of_a_sentence_and_a_shared_jingle_are_no_match():
         by_text.setdefault(row["text"].lower(), []).append(name)
     readings = [list(map(speech, names[:2])) for names in by_text.values() if len(names) > 1]
     readings = [(a, b) for a, b in readings if abs(len(a) - len(b)) > 800]
-    assert len(readings) >= 3 and not matches(*zip(*readings, strict=True))
+    assert len(readings) >= 3 and not matches(*map(list, zip(*readings, strict=True)))
     jingle = speech("demo-congrats")[:12000]
     first, second = (np.concatenate([jingle, speech(name)]) for name in SENTENCES[2:4])
     assert not matches([first], [second])
