@@ -64,7 +64,9 @@ def _sheet(path: Path, own: Sequence[str]) -> tuple[Layout, Iterator[Record]] | 
 
 def _objects(path: Path, encoding: str, own: Sequence[str]) -> Iterator[Row]:
     for line, item in read_objects(path, encoding):
-        if not (item and (layout := _layout(path, (line, list(item)), own))):
+        if not item:
+            raise UserError(f"{path}, line {line} is no JSON object. Mend or remove it.")
+        if not (layout := _layout(path, (line, list(item)), own)):
             raise _lacks_names(f"{path}, line {line},")
         values = list(item.values())
         cells = {n: cell_text(role, values[n]) for role, n in layout.columns.items()}
