@@ -21,7 +21,7 @@ from transformers import (
 from asrtune.corpus.datadir import Utterance, read_datadir
 from asrtune.corpus.kaldi import read_values
 from asrtune.decoding.device import cpu_precision, use_fastest_matmul
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 from asrtune.scoring.normalise import normalise
 
 _NO_DROPOUT = dict.fromkeys(

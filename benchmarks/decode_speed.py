@@ -16,7 +16,7 @@ import soundfile
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.corpus.datadir import read_datadir
 from asrtune.jobs.resources import thread_count
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 from commands import ROOT, timed
 from subtitled_corpus import record
 

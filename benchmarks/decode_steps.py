@@ -25,11 +25,11 @@ from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.decoding.batching import batches
 from asrtune.decoding.device import compute_dtype, start_accelerator
-from asrtune.decoding.transcriber import Transcriber
-from asrtune.models.fusing import fused
-from asrtune.models.seq2seq import loops
-from asrtune.models.whisper.family import Settings
-from asrtune.models.whisper.recogniser import WhisperRecogniser
+from asrtune.decoding.torch_runtime import TorchRuntime
+from asrtune.models.ops import fused
+from asrtune.models.seq2seq import generation
+from asrtune.models.whisper.config import Settings
+from asrtune.models.whisper.model import WhisperAsrModel
 from steps import Timing, add_peak_options, attempt, now, peak_rate
 from synthetic import MODELS
 
@@ -48,9 +48,9 @@ def timed(decode: Callable[[], object], windows: int) -> Timing:
 
 def asrtune(folder: Path, audio: list[Wave], tokens: int, compiled: bool) -> Timing:
     accelerator = start_accelerator(torch.cuda.is_available())
-    model = WhisperRecogniser(folder, Settings()).to(accelerator.device)
-    model.labeller.max_positions = _PREFIX_TOKENS + tokens
-    transcriber = Transcriber(model, accelerator, DecodeConfig())
+    model = WhisperAsrModel(folder, Settings()).to(accelerator.device)
+    model.target_encoder.max_positions = _PREFIX_TOKENS + tokens
+    transcriber = TorchRuntime(model, accelerator, DecodeConfig())
 
     def decode() -> None:
         with fused() if compiled else nullcontext():
@@ -87,7 +87,7 @@ def main() -> None:
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    loops.TEMPERATURES = ()  # type: ignore[assignment]
+    generation.TEMPERATURES = ()  # type: ignore[assignment]
     speech = np.concatenate([clip.audio for clip in owsm_adapt.demo_clips()])
     audio = list(np.resize(speech, (args.windows, _WINDOW_SECONDS * SAMPLE_RATE)))
     peak = peak_rate(args)

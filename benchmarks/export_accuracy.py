@@ -21,7 +21,7 @@ from asrtune.export import ggml
 from asrtune.jobs.resources import thread_count
 from asrtune.models.source import read_json
 from asrtune.models.whisper import stock
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 
 Runtime = Callable[[Path, list[Wave], str], Iterable[str]]
 

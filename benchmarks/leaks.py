@@ -18,7 +18,7 @@ import soxr
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import read_datadir
-from asrtune.corpus.fingerprints import Finder, fingerprint, is_same_sound
+from asrtune.corpus.fingerprints import SoundIndex, fingerprint, is_same_sound
 
 
 def encoded(audio: Wave, rate: int, **options: Any) -> Wave:
@@ -38,7 +38,7 @@ CHANGES: dict[str, Callable[[Wave], Wave]] = {
 
 def matches(wanted: list[Wave], others: list[Wave]) -> set[tuple[int, int]]:
     peaks = np.concatenate([fingerprint(audio, n) for n, audio in enumerate(others)])
-    found = Finder(wanted).candidates(peaks)
+    found = SoundIndex(wanted).candidates(peaks)
     return {(n, clip) for n, clip, at in found if is_same_sound(wanted[n], others[clip], at)}
 
 

@@ -17,7 +17,7 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.sounds import list_sounds, read_sound
 from asrtune.models.source import ModelSource
 from asrtune.scoring.checks import Cue, has_words, median_boundary_error
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 from subtitled_corpus import Line, held_out_music
 
 Runtime = Callable[[Wave], list[Cue]]

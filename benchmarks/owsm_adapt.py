@@ -18,7 +18,7 @@ import owsm_models
 from asrtune.corpus.audio import SAMPLE_RATE, Wave, padded, to_wave
 from asrtune.corpus.datadir import read_datadir
 from asrtune.corpus.media import decode
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 from commands import ROOT, timed
 
 CLIPS = 50

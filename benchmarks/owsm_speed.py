@@ -14,18 +14,18 @@ from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.corpus.datadir import Utterance, fixed_sample
 from asrtune.decoding.device import start_accelerator
-from asrtune.decoding.transcriber import Transcriber
+from asrtune.decoding.torch_runtime import TorchRuntime
+from asrtune.experiment.definition import Experiment
+from asrtune.experiment.options import configure
 from asrtune.models.engine import Clips
-from asrtune.models.owsm.with_decoder import OwsmWithDecoder
-from asrtune.models.window import Fit, Window
+from asrtune.models.owsm.model import OwsmWithDecoder
+from asrtune.models.window import Padding, Window
 from asrtune.progress import Meter
-from asrtune.stages.experiment import Experiment
-from asrtune.stages.options import configure
-from asrtune.training import budget
+from asrtune.training import memory
+from asrtune.training.engine_inputs import assign
 from asrtune.training.examples import Example, Examples
-from asrtune.training.handover import assign
-from asrtune.training.plan import Planner
-from asrtune.training.render import Steps
+from asrtune.training.loader import StepDataset
+from asrtune.training.sampler import WindowSampler
 from asrtune.training.schedule import Schedule
 from asrtune.training.updater import Updater
 from asrtune.training.weights import make_trainable
@@ -81,7 +81,7 @@ def _prepared(args: argparse.Namespace) -> Experiment:
 
 
 def _load(experiment: Experiment) -> OwsmWithDecoder:
-    model = experiment.family.load_recogniser(experiment.source.folder, {})
+    model = experiment.family.load_model(experiment.source.folder, {})
     assert isinstance(model, OwsmWithDecoder)
     return model.to(start_accelerator(experiment.ngpu > 0).device)
 
@@ -97,11 +97,13 @@ def _training(experiment: Experiment, steps: int) -> None:
         model = _load(experiment)
         make_trainable(model, config)
         examples = Examples.of(
-            Example(u, model.labeller.measure(u.text, u.lang).needed) for u in clips
+            Example(u, model.target_encoder.measure(u.text, u.lang).needed) for u in clips
         )
-        per_pass = budget.fit_memory(model, accelerator, config, experiment.lang)
+        per_pass = memory.fit_memory(model, accelerator, config, experiment.lang)
         if tool == "asrtune":
-            planned = Steps(Planner(examples, model.labeller, config, schedule), model, per_pass)
+            planned = StepDataset(
+                WindowSampler(examples, model.target_encoder, config, schedule), model, per_pass
+            )
             updater = Updater(model, accelerator, config)
             return _seconds(lambda: [updater.step(planned[n], 1e-4) for n in range(steps)])
         folder = experiment.workdir / f"engine-{time.time_ns()}"
@@ -120,18 +122,18 @@ def _training(experiment: Experiment, steps: int) -> None:
 def _decoding(experiment: Experiment, clips: Sequence[Utterance]) -> None:
     """Random weights never end a text, so both tools are stopped at the same length."""
     model = _load(experiment)
-    accelerator, labeller = start_accelerator(experiment.ngpu > 0), model.labeller
-    labeller.max_positions = len(labeller.prefix(experiment.lang)) + _TOKENS
+    accelerator, target_encoder = start_accelerator(experiment.ngpu > 0), model.target_encoder
+    target_encoder.max_positions = len(target_encoder.prefix(experiment.lang)) + _TOKENS
     for beam_size in (1, 5):
-        transcriber = Transcriber(model, accelerator, DecodeConfig(beam_size=beam_size))
+        transcriber = TorchRuntime(model, accelerator, DecodeConfig(beam_size=beam_size))
         stock = owsm_models.stock(
             experiment.source.folder,
-            lang_sym=f"<{labeller.languages.code(experiment.lang)}>",
+            lang_sym=f"<{target_encoder.languages.code(experiment.lang)}>",
             beam_size=beam_size,
             maxlenratio=-float(_TOKENS),
             device=accelerator.device.type,
         )
-        fits: tuple[Fit, ...] = ("short", "full")
+        fits: tuple[Padding, ...] = ("short", "full")
         times = {
             f"asrtune, {fit} windows": _seconds(
                 partial(transcriber, clips, fit, Meter("", len(clips)))

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from asrtune.config import TrainConfig
-from asrtune.corpus.context import Context
 from asrtune.corpus.datadir import Utterance
+from asrtune.corpus.pauses import Context
 from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
 from asrtune.training.examples import Example, Examples
-from asrtune.training.plan import Planner
+from asrtune.training.sampler import WindowSampler
 from asrtune.training.schedule import Schedule
 from commands import MODEL, timed
 
@@ -37,12 +37,15 @@ def made_up(count: int) -> Iterator[Example]:
 
 def plan(path: Path) -> None:
     source, config, started = ModelSource.resolve(MODEL), TrainConfig(), time.perf_counter()
-    examples, labeller = Examples.open(path), family_of(source).load_labeller(source.folder, {})
+    examples, target_encoder = (
+        Examples.open(path),
+        family_of(source).load_target_encoder(source.folder, {}),
+    )
     schedule = Schedule.for_corpus(config, sum(examples.shapes.seconds), len(examples), 0)
-    planner = Planner(examples, labeller, config, schedule)
-    planner.step(0, 0)
+    sampler = WindowSampler(examples, target_encoder, config, schedule)
+    sampler.step(0, 0)
     print(f"the first step is ready after {time.perf_counter() - started:.1f} s")
-    steps = (planner.step(0, n) for n in range(schedule.steps_per_epoch))
+    steps = (sampler.step(0, n) for n in range(schedule.steps_per_epoch))
     clips = sum(len(window.clips) for step in steps for window in step)
     print(f"{clips} clips in {schedule.steps_per_epoch} steps")
 

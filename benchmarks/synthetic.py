@@ -12,10 +12,9 @@ from torch.utils._pytree import tree_map_only
 
 from asrtune.models.ctc import forward as ctc
 from asrtune.models.seq2seq.layers import Span
-from asrtune.models.seq2seq.silence import abridge
-from asrtune.models.seq2seq.tensors import Sound, Text
+from asrtune.models.seq2seq.tensors import DecoderInputs, EncoderInputs, abridge
 from asrtune.models.whisper import forward as whisper
-from asrtune.models.whisper.features import LogMel
+from asrtune.models.whisper.forward import LogMel
 
 PACKED_SECONDS = 28  # of speech, in a full window
 _TOKENS = 112  # likewise
@@ -100,7 +99,7 @@ class Whisper(Synthetic):
             groups += [(short[0], _SHORT_SECONDS + more, short[1]) for more in (-1, 0, 1)]
             speech = full * _MIXED_SECONDS
         count = sum(rows * tokens for rows, _, tokens in groups)
-        text = Text(
+        text = DecoderInputs(
             tokens=_tokens(count),
             positions=torch.cat([torch.arange(tokens).repeat(rows) for rows, _, tokens in groups]),
             spans=[Span(rows, tokens) for rows, _, tokens in groups],
@@ -109,12 +108,12 @@ class Whisper(Synthetic):
         )
         return ([self._sound(rows, seconds) for rows, seconds, _ in groups], text), speech
 
-    def _sound(self, rows: int, seconds: int) -> Sound:
+    def _sound(self, rows: int, seconds: int) -> EncoderInputs:
         masks = (
             torch.zeros(rows, *s, dtype=torch.bool) for s in ((seconds * 100, 1), (1, self._bins))
         )
         layout = abridge(seconds * 50, 1500, 0.02, [0.5] * rows) if seconds < 30 else None
-        return Sound(
+        return EncoderInputs(
             torch.randn(rows, seconds * 16_000), seconds * 16_000, next(masks), next(masks), layout
         )
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from asrtune.config import DecodeConfig
 from asrtune.corpus.datadir import read_datadir
-from asrtune.decoding.clips import decode_clips
+from asrtune.decoding.batching import decode_clips
 from asrtune.decoding.device import start_accelerator
-from asrtune.decoding.transcriber import Transcriber
+from asrtune.decoding.torch_runtime import TorchRuntime
 from asrtune.models.whisper.family import Whisper
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 from commands import ROOT, prepare, timed
 
 
@@ -28,8 +28,8 @@ class Point(NamedTuple):
 
 def measured(name: str, folder: Path, workdir: Path, epochs: int) -> Point:
     clips = [u for u in read_datadir(workdir / "data/test") if u.seconds <= 30]
-    model = Whisper().load_recogniser(folder / "model", {})
-    transcriber = Transcriber(model, start_accelerator(False), DecodeConfig())
+    model = Whisper().load_model(folder / "model", {})
+    transcriber = TorchRuntime(model, start_accelerator(False), DecodeConfig())
     texts = {u.id: found.text for u, found in decode_clips(transcriber, clips, "full")}
     wer = score({u.id: u.text for u in clips}, texts, clips[0].lang).total.rate("wer")
     seconds = json.loads((folder / "train.json").read_bytes())["step_seconds"]

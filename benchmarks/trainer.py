@@ -26,7 +26,7 @@ from transformers import (
 
 from asrtune.decoding.device import cpu_precision, use_fastest_matmul
 from asrtune.models.whisper.forward import LORA_TARGETS
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 
 SETUPS: dict[str, dict[str, Any]] = {
     "documented": {"per_device_train_batch_size": 16, "activation_checkpointing": True},

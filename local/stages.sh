@@ -27,7 +27,7 @@ open_experiment() {
   } <<<"$answer"
   cd "$workdir" || exit
   exec 9>>"exp/$tag/.lock"
-  run=$(python3 -P -m asrtune.stages.lock 9 "$workdir/exp/$tag")
+  run=$(python3 -P -m asrtune.experiment.lock 9 "$workdir/exp/$tag")
   export ASRTUNE_BACKEND=$cmd_backend
   write_job_script
   nodes_option=

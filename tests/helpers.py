@@ -22,15 +22,16 @@ from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import to_wave
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.corpus.media import decode
+from asrtune.experiment import candidates
+from asrtune.experiment.options import configure
 from asrtune.files import file_digest
 from asrtune.recipe import as_pairs
-from asrtune.scoring.counts import score
+from asrtune.scoring.error_rate import score
 from asrtune.scoring.normalise import normalise
-from asrtune.stages import candidates, preflight
-from asrtune.stages.advancing import advance
-from asrtune.stages.options import configure
+from asrtune.stages import preflight
+from asrtune.stages.__main__ import advance
 from asrtune.training.examples import Examples
-from asrtune.training.plan import Planner
+from asrtune.training.sampler import WindowSampler
 from asrtune.training.schedule import Schedule
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -166,13 +167,13 @@ def snapshot(folder):
     return {p.relative_to(folder): p.is_file() and file_digest(p) for p in folder.rglob("*")}
 
 
-def planner(examples, labeller, config, steps_per_epoch):
+def sampler(examples, target_encoder, config, steps_per_epoch):
     schedule = Schedule(steps_per_epoch, steps_per_epoch, 1, 0, "linear", AugmentConfig())
-    return Planner(Examples.of(examples), labeller, config, schedule)
+    return WindowSampler(Examples.of(examples), target_encoder, config, schedule)
 
 
-def epoch(planner, number):
-    return [planner.step(number, n) for n in range(planner.schedule.steps_per_epoch)]
+def epoch(sampler, number):
+    return [sampler.step(number, n) for n in range(sampler.schedule.steps_per_epoch)]
 
 
 def call(cwd, *command, **environment):

@@ -18,5 +18,5 @@ fi
 
 ASRTUNE_ENV=$lowest PYTHONPATH=$PWD/local OMP_NUM_THREADS=1 \
   "$lowest/bin/python3" -m pytest -q -n 2 --dist loadfile \
-  tests/test_export.py::test_the_card_tells_how_the_model_was_made_and_its_code_runs \
-  tests/test_{annotations,audio,forms,hub,media,spelling,table,verdicts}.py
+  tests/export/test_export.py::test_the_card_tells_how_the_model_was_made_and_its_code_runs \
+  tests/corpus/test_{annotations,audio,forms,hub,media,table}.py tests/scoring/test_{spelling,verdicts}.py

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from asrtune.errors import UserError
-from asrtune.stages.options import configure
+from asrtune.experiment.options import configure
 from helpers import ROOT, SENTENCES, TINY, asrtune, audio_path, call, read_json, run_stages
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from asrtune.commands import evaluate as evaluation
 from asrtune.corpus.dataset import Dataset
-from asrtune.decoding.formats import Transcription
-from asrtune.decoding.listener import Listener
 from asrtune.decoding.loading import load
+from asrtune.decoding.pipeline import Pipeline
+from asrtune.decoding.writers import Transcription
 from asrtune.errors import UserError
 from asrtune.recipe import as_pairs, recipe_command
 
-__all__ = ["Dataset", "Listener", "Transcription", "UserError", "evaluate", "load", "run"]
+__all__ = ["Dataset", "Pipeline", "Transcription", "UserError", "evaluate", "load", "run"]
 
 
 def run(**options: Any) -> None:

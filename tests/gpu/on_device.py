@@ -8,14 +8,14 @@ from asrtune.decoding.device import compute_dtype, start_accelerator
 from asrtune.models.lora import halve_frozen
 from asrtune.models.registry import family_of
 from asrtune.models.source import ModelSource
-from asrtune.models.window import Segment, Window
+from asrtune.models.window import TrainSegment, Window
 from asrtune.training.updater import Updater
 from asrtune.training.weights import make_trainable
 from helpers import speech
 
 
 def load(folder):
-    return family_of(ModelSource.resolve(str(folder))).load_recogniser(folder, {})
+    return family_of(ModelSource.resolve(str(folder))).load_model(folder, {})
 
 
 def ready_to_train(model, method="lora", precision="auto", use_gpu=True, **settings):
@@ -36,6 +36,6 @@ def clips(*lengths):
 
 def windows(*lengths, **options):
     return [
-        Window(audio, (Segment("ciao", 0, seconds),), "it", **options)
+        Window(audio, (TrainSegment("ciao", 0, seconds),), "it", **options)
         for audio, seconds in zip(clips(*lengths), lengths, strict=True)
     ]

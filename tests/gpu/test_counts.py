@@ -6,8 +6,8 @@ import torch
 from accelerate.utils import send_to_device
 
 from asrtune.config import DecodeConfig
-from asrtune.decoding.transcriber import Transcriber
-from asrtune.models.seq2seq import loops
+from asrtune.decoding.torch_runtime import TorchRuntime
+from asrtune.models.seq2seq import generation
 from helpers import TINY
 from on_device import clips, load, ready_to_train, windows
 from pretend_cuda import counting
@@ -56,12 +56,12 @@ def test_a_token_casts_no_weight_and_eight_wait_once(
     mini, small_owsm, monkeypatch, kind, method, search, timed
 ):
     """By the difference between texts of 8 tokens and of 24. Random weights end none sooner."""
-    monkeypatch.setattr(loops, "TEMPERATURES", ())
+    monkeypatch.setattr(generation, "TEMPERATURES", ())
     model, tallies = load(mini if kind == "whisper" else small_owsm("v3.1")), []
     accelerator, _ = ready_to_train(model, method)
-    decoder = Transcriber(model, accelerator, DecodeConfig(**search))
+    decoder = TorchRuntime(model, accelerator, DecodeConfig(**search))
     for tokens in (8, 24):
-        model.labeller.max_positions = tokens + len(model.labeller.prefix("it", timed))
+        model.target_encoder.max_positions = tokens + len(model.target_encoder.prefix("it", timed))
         with counting() as tally:
             (decoder.transcribe_timed if timed else decoder.transcribe)(clips(2, 3, 3), "it")
         tallies.append(tally)

@@ -13,13 +13,13 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from asrtune import api, cli
 from asrtune.config import DecodeConfig
-from asrtune.decoding import gpu, transcriber
+from asrtune.decoding import gpu, torch_runtime
 from asrtune.decoding.device import start_accelerator
-from asrtune.decoding.transcriber import Transcriber
+from asrtune.decoding.torch_runtime import TorchRuntime
 from asrtune.errors import UserError
-from asrtune.models.seq2seq import loops
-from asrtune.models.whisper.recogniser import WhisperRecogniser
-from asrtune.training import budget
+from asrtune.models.seq2seq import generation
+from asrtune.models.whisper.model import WhisperAsrModel
+from asrtune.training import memory
 from helpers import (
     SENTENCES,
     STAGES,
@@ -49,8 +49,8 @@ def small(request):
 
 @pytest.fixture
 def prepared(tmp_path, small, monkeypatch):
-    monkeypatch.setitem(budget._MAX_MICRO_BATCH_SECONDS, "cuda", 30.0)  # for a quick trial
-    monkeypatch.setattr(loops, "TEMPERATURES", (1.0,))  # random weights loop at every one
+    monkeypatch.setitem(memory._MAX_MICRO_BATCH_SECONDS, "cuda", 30.0)  # for a quick trial
+    monkeypatch.setattr(generation, "TEMPERATURES", (1.0,))  # random weights loop at every one
     splits = ["train"] * 8 + ["valid"] * 2 + ["test"] * 2
     corpus = write_corpus(tmp_path / "corpus.csv", SENTENCES[:12], splits)
 
@@ -119,7 +119,7 @@ def test_replayed_passes_have_the_losses_and_gradients_of_launched_ones(mini, me
 
 @pytest.mark.parametrize("fault", ["little is left", "recording does not fit"])
 def test_passes_are_launched_where_graphs_would_take_too_much_memory(mini, monkeypatch, fault):
-    steps, forward = [[windows(2, 3)]] * 4, WhisperRecogniser.forward
+    steps, forward = [[windows(2, 3)]] * 4, WhisperAsrModel.forward
     _, _, wanted = gradients_of_steps(mini, "lora", steps)
 
     def greedy(self, inputs):
@@ -131,7 +131,7 @@ def test_passes_are_launched_where_graphs_would_take_too_much_memory(mini, monke
     if fault == "little is left":
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (0, 0))
     else:
-        monkeypatch.setattr(WhisperRecogniser, "forward", greedy)
+        monkeypatch.setattr(WhisperAsrModel, "forward", greedy)
     updater, _, found = gradients_of_steps(mini, "lora", steps, cuda_graphs=True)
     assert not updater._graphs
     assert (found[-1] - wanted[-1]).norm() < 0.02 * wanted[-1].norm()
@@ -165,11 +165,11 @@ def test_decoding_in_fp32_gives_the_text_of_the_cpu(small, kind, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, texts = load(small(kind)), []
     if kind in ("whisper", "v3.1", "v4"):
-        model.labeller.max_positions = 24
+        model.target_encoder.max_positions = 24
     for use_gpu in (False, True):
         reset_accelerate()
         accelerator = start_accelerator(use_gpu, "fp32")
-        decode = Transcriber(model.to(accelerator.device), accelerator, DecodeConfig()).transcribe
+        decode = TorchRuntime(model.to(accelerator.device), accelerator, DecodeConfig()).transcribe
         texts.append([found.text for found in decode(clips(3, 2, 3), "it")])
     assert texts[0] == texts[1]
     assert any(texts[0]) or kind in ("xls-r", "w2v-bert")  # which have no head yet
@@ -182,9 +182,9 @@ def test_decoding_in_fp32_gives_the_text_of_the_cpu(small, kind, monkeypatch):
 def test_beams_timestamps_and_long_recordings_are_decoded(small, kind, search):
     model = load(small(kind))
     accelerator, _ = ready_to_train(model)
-    model.labeller.max_positions = 16
+    model.target_encoder.max_positions = 16
     model.framing = model.framing._replace(full_frames=16) if kind == "v3.1" else model.framing
-    decoder = Transcriber(model, accelerator, DecodeConfig(**search), identify=True)
+    decoder = TorchRuntime(model, accelerator, DecodeConfig(**search), identify=True)
     assert all(found.text and found.detected for found in decoder.transcribe(clips(2, 3), "it"))
     assert len(decoder.transcribe_timed(clips(30), "it")) == 1
     with decoder._decoding():
@@ -226,14 +226,14 @@ def test_a_sharded_optimiser_resumes(mini, precision):
 
 
 def test_a_gradient_that_always_overflows_fp16_stops_the_run(prepared, monkeypatch):
-    forward = WhisperRecogniser.forward
+    forward = WhisperAsrModel.forward
 
     def with_a_bad_gradient(self, inputs):
         loss = forward(self, inputs)
         loss.register_hook(lambda gradient: gradient * torch.inf)
         return loss
 
-    monkeypatch.setattr(WhisperRecogniser, "forward", with_a_bad_gradient)
+    monkeypatch.setattr(WhisperAsrModel, "forward", with_a_bad_gradient)
     settings = ["precision=fp16", "batch_seconds=2", "validate_every_steps=99"]
     with pytest.raises(UserError, match=r"overflows fp16.*skipped: 35 of 35"):
         run_stages(prepared("whisper", *settings, "max_steps=60"), *STAGES[:3])
@@ -244,17 +244,17 @@ def test_a_gradient_that_always_overflows_fp16_stops_the_run(prepared, monkeypat
 def test_decoding_batches_follow_free_memory_and_shrink_when_they_do_not_fit(mini, monkeypatch):
     model, sizes = load(mini), []
     accelerator, _ = ready_to_train(model, precision="fp32")
-    model.labeller.max_positions = 8
+    model.target_encoder.max_positions = 8
 
     def batch_seconds(free, **search):
-        monkeypatch.setattr(transcriber, "free_bytes", lambda device: free)
-        return Transcriber(model, accelerator, DecodeConfig(**search)).batch_seconds
+        monkeypatch.setattr(torch_runtime, "free_bytes", lambda device: free)
+        return TorchRuntime(model, accelerator, DecodeConfig(**search)).batch_seconds
 
     assert batch_seconds(2e8) == pytest.approx(2 * batch_seconds(1e8))
     assert batch_seconds(2e8, beam_size=5) < batch_seconds(1e8) < batch_seconds(1e12) == 3840
 
     decoder, audio, transcribe = (
-        Transcriber(model, accelerator, DecodeConfig()),
+        TorchRuntime(model, accelerator, DecodeConfig()),
         clips(2) * 8,
         model.transcribe,
     )

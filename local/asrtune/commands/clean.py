@@ -8,10 +8,10 @@ from pathlib import Path
 
 from asrtune.corpus.kaldi import read_entries
 from asrtune.errors import UserError
+from asrtune.experiment.definition import MODELS
+from asrtune.experiment.lock import holding
 from asrtune.files import read_record, remove, size_of
 from asrtune.progress import as_table, spell_size
-from asrtune.stages.experiment import MODELS
-from asrtune.stages.lock import holding
 
 _SETS = ("data/*", "exp/*/data/*")
 _EARLIER_SETS = ("data/previous/*/*", "exp/*/previous/*/data/*")

@@ -12,10 +12,10 @@ from asrtune.commands.score import check_out_folder, normaliser_for, reference_f
 from asrtune.corpus.kaldi import read_values
 from asrtune.corpus.references import read_prepared
 from asrtune.errors import UserError
+from asrtune.experiment.definition import new_languages, reference_folder
 from asrtune.files import read_record
 from asrtune.scoring.evaluation import References, evaluate
-from asrtune.scoring.report import Systems, summary
-from asrtune.stages.experiment import new_languages, reference_folder
+from asrtune.scoring.summary import Systems, summary
 
 
 class _Match(NamedTuple):

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.errors import UserError
+from asrtune.experiment.candidates import results_folder
 from asrtune.files import read_record
 from asrtune.language import standard_code
 from asrtune.recipe import as_pairs, is_clone, recipe_command, recipe_root
 from asrtune.scoring.ranking import in_order, ranking_summary
-from asrtune.stages.candidates import results_folder
 
 _STANDARD_ERROR = 2
 _ALSO_FOR_TRAINING = ("data", "lang", "encoding", "audio_column", "text_column", "tier", "workdir")

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.errors import UserError
+from asrtune.experiment.definition import Experiment
+from asrtune.experiment.lock import is_running
+from asrtune.experiment.stage_cache import cache_file
 from asrtune.files import read_record, size_of
 from asrtune.progress import as_table, spell_size
-from asrtune.stages.experiment import Experiment
-from asrtune.stages.ledger import ledger_name
-from asrtune.stages.lock import is_running
 
 _STATES = {"score": "scored", "decode": "decoded", "train": "trained", "evaluate": "evaluated"}
 
@@ -63,8 +63,10 @@ def _corpora(experiment: Experiment) -> Iterator[str]:
 def _state(folder: Path) -> str:
     if is_running(folder):
         return "running"
-    ledgers = {stage: folder / ledger_name(stage) for stage in _STATES}
-    done = {stage: read_record(path)["done"] for stage, path in ledgers.items() if path.exists()}
+    cache_files = {stage: folder / cache_file(stage) for stage in _STATES}
+    done = {
+        stage: read_record(path)["done"] for stage, path in cache_files.items() if path.exists()
+    }
     if done.get("train") is False:
         steps = sorted(folder.glob("checkpoints/**/step-*"))
         return f"stopped at step {int(steps[-1].name[5:]) if steps else 0}"

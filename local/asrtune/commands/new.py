@@ -10,11 +10,11 @@ from pathlib import Path
 
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
+from asrtune.experiment.definition import Options
 from asrtune.jobs.schedulers import SCHEDULERS
 from asrtune.language import standard_code
 from asrtune.layering import anchored_model
 from asrtune.recipe import recipe_root
-from asrtune.stages.experiment import Options
 
 
 def main(arguments: Namespace) -> None:

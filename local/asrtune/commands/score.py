@@ -13,7 +13,7 @@ from asrtune.language import standard_code
 from asrtune.scoring.evaluation import References, evaluate
 from asrtune.scoring.markdown import markdown
 from asrtune.scoring.normalisers import Normaliser, load_normaliser, require_english
-from asrtune.scoring.report import Results, Systems, scope, spread
+from asrtune.scoring.summary import Results, Systems, scope, spread
 
 
 def main(arguments: Namespace) -> None:

@@ -14,12 +14,12 @@ from tqdm import tqdm
 from asrtune.bars import Bar
 from asrtune.corpus.media import stated_seconds
 from asrtune.corpus.sounds import audio_files
-from asrtune.decoding.formats import Transcription
 from asrtune.decoding.loading import load
+from asrtune.decoding.writers import Transcription
 from asrtune.errors import UserError
+from asrtune.experiment.definition import Experiment
 from asrtune.files import write_text
 from asrtune.progress import some_of
-from asrtune.stages.experiment import Experiment
 
 _FORMATS: dict[str, Callable[[Transcription], str]] = {  # by suffix
     "txt": Transcription.as_text,
@@ -58,12 +58,12 @@ def _transcribe(
     """Returns how many failed."""
     keys = ("beam_size", "window", "precision", "device")
     options = {key: getattr(arguments, key) for key in keys}
-    listener, failed = load(_model(arguments.model), arguments.lang, **options), 0
+    pipeline, failed = load(_model(arguments.model), arguments.lang, **options), 0
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     total = round(sum(map(stated_seconds, files)))
     with closing(Bar("seconds of audio", 0, total, sys.stderr)) as bar:
-        results = listener.transcribe(files, formats != ["txt"], bar.advance)
+        results = pipeline.transcribe(files, formats != ["txt"], bar.advance)
         for file, result in zip(files, results, strict=True):
             for remark in result.notes:
                 _tell(f"{file}: {remark}")

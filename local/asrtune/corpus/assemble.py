@@ -13,7 +13,7 @@ import numpy as np
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.corpus.caps import Caps
 from asrtune.corpus.datadir import Lines
-from asrtune.corpus.ids import kaldi_ids, unique
+from asrtune.corpus.kaldi import kaldi_ids, unique
 from asrtune.corpus.leaks import find_leaks
 from asrtune.corpus.rows import (
     Clip,
@@ -24,8 +24,7 @@ from asrtune.corpus.rows import (
     is_test,
     write_rejections,
 )
-from asrtune.corpus.sides import Digests
-from asrtune.corpus.split import UNKNOWN, Mask, Names, Numbers, hold_out
+from asrtune.corpus.split import UNKNOWN, Digests, Mask, Names, Numbers, hold_out
 from asrtune.corpus.store import Located
 from asrtune.errors import UserError
 from asrtune.scoring.normalise import sentence_key

@@ -53,7 +53,7 @@ def fingerprint(samples: Samples, clip: int) -> Peaks:
     return np.concatenate(parts)
 
 
-class Finder:
+class SoundIndex:
     """Looks for some wanted clips in any number of others, in time that is linear in those."""
 
     def __init__(self, wanted: Iterable[Samples]) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from asrtune.corpus.arrow import Cursor
 
 
-class Player:
+class AudioReader:
     """Fastest when recordings come in sorted order."""
 
     def blocks(self, recording: Recording, notes: list[str]) -> Generator[Pcm]:

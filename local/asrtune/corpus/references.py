@@ -9,7 +9,7 @@ from asrtune.errors import UserError
 from asrtune.language import named
 from asrtune.progress import some_of
 from asrtune.scoring.evaluation import References
-from asrtune.scoring.report import name_missing
+from asrtune.scoring.summary import name_missing
 
 TABLES = ("text", "utt2lang", "utt2spk", "utt2dur", "utt2source")
 

@@ -22,9 +22,8 @@ from asrtune.corpus.ark import append_to_ark
 from asrtune.corpus.audio import FULL_SCALE, Pcm, Span, cut
 from asrtune.corpus.fingerprints import fingerprint
 from asrtune.corpus.pauses import before_speech
-from asrtune.corpus.recordings import Player, files_of
+from asrtune.corpus.recordings import AudioReader, files_of
 from asrtune.corpus.rows import BadRow, Clip, CutShort, Recording
-from asrtune.dealing import deal
 from asrtune.errors import UserError
 from asrtune.files import (
     atomically,
@@ -36,6 +35,7 @@ from asrtune.files import (
     write_lines,
     write_record,
 )
+from asrtune.jobs.resources import balance_shards
 from asrtune.progress import Meter
 
 Keys = NDArray[np.uint64]
@@ -132,8 +132,8 @@ class AudioStore:
         remove(self._plans)
         remove_partial(self._folder, self._owner)
         write_record(self._folder / "store.json", {})
-        for job, hand in enumerate(deal(seconds, jobs)):
-            mine = [recording for n in hand for recording in runs[n]]
+        for job, part in enumerate(balance_shards(seconds, jobs)):
+            mine = [recording for n in part for recording in runs[n]]
             total = str(sum(len(members[recording]) for recording in mine))
             write_lines(self._plans / f"{job + 1}.tasks", chain([total], map(task, mine)))
         return jobs
@@ -188,14 +188,14 @@ class AudioStore:
 def _pieces(
     tasks: Path, failures: dict[int, str], notes: list[tuple[str, str]]
 ) -> Iterator[tuple[int, Pcm]]:
-    player = Player()
+    reader = AudioReader()
     with open(tasks, encoding="utf-8") as lines:
         meter = Meter("reading audio", int(next(lines)))
         for fields, signatures, spans in map(json.loads, lines):
             recording, noticed = Recording(*fields), list[str]()
             if signatures != _signatures(recording):  # its key would stand for other audio
                 raise UserError(f"{recording.path} changed while stage 1 was running. Run again.")
-            blocks = player.blocks(recording, noticed)
+            blocks = reader.blocks(recording, noticed)
             pieces = cut(blocks, (Span(*span[1:]) for span in spans))
             for (key, _, _, is_pause), piece in zip(spans, pieces, strict=True):
                 if isinstance(piece, BadRow):

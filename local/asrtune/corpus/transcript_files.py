@@ -22,7 +22,7 @@ _LIKE_AN_ID = re.compile(r"[\d_/\\]|\w-\w|^[a-z]$")
 _OUTPUTS = (".txt", ".json", ".srt", ".vtt")  # of `asrtune transcribe --out`, the plainest first
 
 
-class Entry(NamedTuple):
+class TranscriptLine(NamedTuple):
     key: str
     text: str
     line: int
@@ -45,10 +45,10 @@ def read_transcript_file(
     if path.is_dir():
         return _by_id(path, _folder(path, encoding))
     if not form and path.suffix.lower() in (".srt", ".vtt"):
-        return _by_id(path, [Entry(path.stem, _subtitles(path, encoding), 1)])
+        return _by_id(path, [TranscriptLine(path.stem, _subtitles(path, encoding), 1)])
     is_table = not form and is_named_table(path)
     if is_table and (rows := named_rows(path, encoding, bool(references))) is not None:
-        return _by_id(path, map(Entry._make, rows))
+        return _by_id(path, map(TranscriptLine._make, rows))
     lines = list(read_lines(path, encoding))
     filled = [(n, line) for n, line in enumerate(lines, 1) if line.strip()]
     if not form and (entries := _marked(filled)):
@@ -57,11 +57,11 @@ def read_transcript_file(
     if (form or _guess(path, first_words, references)) == "lines":
         return Transcripts({str(n): line for n, line in enumerate(lines, 1)}, {}, has_ids=False)
     parts = ((n, [*line.split(None, 1), ""]) for n, line in filled)
-    entries = [Entry(words[0], words[1].rstrip(), n) for n, words in parts]
+    entries = [TranscriptLine(words[0], words[1].rstrip(), n) for n, words in parts]
     return _by_id(path, entries, keep_ids=form == "kaldi")
 
 
-def _marked(lines: Sequence[tuple[int, str]]) -> list[Entry]:
+def _marked(lines: Sequence[tuple[int, str]]) -> list[TranscriptLine]:
     """Read the forms that show themselves on every line: CTM, trn, and a path before a tab."""
     lines = [(n, line) for n, line in lines if not line.startswith(";;")]
     if words := _all_match(_CTM, lines):
@@ -69,14 +69,14 @@ def _marked(lines: Sequence[tuple[int, str]]) -> list[Entry]:
         for n, found in words:
             by_clip[found[1]].append((float(found[2]), n, found[4]))
         return [
-            Entry(key, " ".join(word for *_, word in sorted(timed)), timed[0][1])
+            TranscriptLine(key, " ".join(word for *_, word in sorted(timed)), timed[0][1])
             for key, timed in by_clip.items()
         ]
     if all(has_audio_suffix(line.partition("\t")[0]) for _, line in lines):
-        return [Entry(*line.partition("\t")[::2], n) for n, line in lines]
+        return [TranscriptLine(*line.partition("\t")[::2], n) for n, line in lines]
     trn = _all_match(_TRN, lines)
     is_trn = _are_ids([found[2] for _, found in trn])
-    return [Entry(found[2], found[1], n) for n, found in trn] if is_trn else []
+    return [TranscriptLine(found[2], found[1], n) for n, found in trn] if is_trn else []
 
 
 def _all_match(
@@ -117,7 +117,7 @@ def _guess(path: Path, first_words: Sequence[str], references: Transcripts | Non
     )
 
 
-def _folder(folder: Path, encoding: str) -> Iterator[Entry]:
+def _folder(folder: Path, encoding: str) -> Iterator[TranscriptLine]:
     """A file for each recording, with its text alone."""
     files = [file for file in sorted(folder.rglob("*")) if file.is_file()]
     suffix = next((s for s in _OUTPUTS if any(f.suffix.lower() == s for f in files)), None)
@@ -129,7 +129,7 @@ def _folder(folder: Path, encoding: str) -> Iterator[Entry]:
         else:
             text = " ".join(read_transcript_file(file, encoding).texts.values())
         name = str(file.relative_to(folder).with_suffix(""))
-        yield Entry(name if has_audio_suffix(name) else f"{name}.wav", text, number)
+        yield TranscriptLine(name if has_audio_suffix(name) else f"{name}.wav", text, number)
 
 
 def _subtitles(path: Path, encoding: str) -> str:
@@ -143,7 +143,7 @@ def _subtitles(path: Path, encoding: str) -> str:
     return unescape(" ".join(line for cue in cues for line in cue.lines))
 
 
-def _by_id(path: Path, entries: Iterable[Entry], keep_ids: bool = False) -> Transcripts:
+def _by_id(path: Path, entries: Iterable[TranscriptLine], keep_ids: bool = False) -> Transcripts:
     entries, lines = list(entries), dict[str, int]()
     keys = [clean(entry.key) for entry in entries]
     keys = keys if keep_ids else _plain_ids(keys)

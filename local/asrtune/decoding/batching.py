@@ -1,10 +1,15 @@
 """Batches under a budget, for training and for decoding, and shares for jobs and ranks."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
 
+from asrtune.corpus.audio import Wave, padded
 from asrtune.corpus.datadir import Utterance
-from asrtune.dealing import deal
+from asrtune.jobs.resources import balance_shards
+from asrtune.models.hypothesis import Hypothesis
+from asrtune.models.runtime import Runtime
+from asrtune.models.window import Padding
 
 _CLIP_OVERHEAD_SECONDS = 10  # its padding costs less than speech does
 
@@ -26,5 +31,34 @@ def batches[Item](
 
 def share_of(clips: Sequence[Utterance], number: int, count: int) -> list[Utterance]:
     """One of `count` shares of about equal work, in order of length. They count from 0."""
-    hand = deal([clip.seconds + _CLIP_OVERHEAD_SECONDS for clip in clips], count)[number]
-    return sorted((clips[n] for n in hand), key=lambda clip: clip.seconds)
+    shard = balance_shards([clip.seconds + _CLIP_OVERHEAD_SECONDS for clip in clips], count)[number]
+    return sorted((clips[n] for n in shard), key=lambda clip: clip.seconds)
+
+
+class Decodable(Protocol):
+    @property
+    def seconds(self) -> float: ...
+
+    @property
+    def lang(self) -> str: ...
+
+    def load(self) -> Wave: ...
+
+
+Method = Callable[[Sequence[Wave], str], list[Hypothesis]]
+
+
+def decode_clips[Clip: Decodable](
+    runtime: Runtime, clips: Sequence[Clip], padding: Padding, method: Method | None = None
+) -> Iterator[tuple[Clip, Hypothesis]]:
+    """In no particular order. `method` is one of the runtime's, by default its `transcribe`."""
+
+    def window(clip: Clip) -> float:
+        return runtime.target_encoder.window(clip.seconds, padding)
+
+    for lang in sorted({clip.lang for clip in clips}):
+        alike = [clip for clip in clips if clip.lang == lang]
+        alike.sort(key=lambda clip: -clip.seconds)  # texts of one length end together
+        for batch in batches(alike, window, runtime.batch_seconds):
+            audio = [padded(clip.load(), window(clip)) for clip in batch]
+            yield from zip(batch, (method or runtime.transcribe)(audio, lang), strict=True)

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import regex
 
-from asrtune.models.transcript import Phrase
+from asrtune.models.hypothesis import Segment
 from asrtune.scoring.normalise import is_unspaced, split_words
 
 LINE_LETTERS = 42
@@ -24,9 +24,9 @@ def join(texts: Sequence[str]) -> str:
     return ("" if is_unspaced(texts) else " ").join(filter(None, texts))
 
 
-def sentences(words: Sequence[Phrase]) -> Iterator[list[Phrase]]:
+def sentences(words: Sequence[Segment]) -> Iterator[list[Segment]]:
     """Runs of words, up to a pause or a full stop."""
-    run: list[Phrase] = []
+    run: list[Segment] = []
     for word in words:
         if run and (
             word.start - run[-1].end > _PAUSE_SECONDS or _ENDS_SENTENCE.search(run[-1].text)
@@ -37,18 +37,18 @@ def sentences(words: Sequence[Phrase]) -> Iterator[list[Phrase]]:
     yield from filter(None, [run])
 
 
-def cues_of_words(words: Sequence[Phrase]) -> list[Phrase]:
+def cues_of_words(words: Sequence[Segment]) -> list[Segment]:
     spaced = [word._replace(text=f"{word.text} ") for word in words]
     return [cue for run in sentences(spaced) for cue in _fitted(run)]
 
 
-def cues_of_segment(segment: Phrase) -> list[Phrase]:
+def cues_of_segment(segment: Segment) -> list[Segment]:
     """One that is too long is cut, and its time shared out by the length of its text."""
     units = _units(segment.text)
     reached = [0, *accumulate(map(width, units))]
     pace = (segment.end - segment.start) / max(reached[-1], 1)
     times = [segment.start + pace * letters for letters in reached[:-1]] + [segment.end]
-    words = [Phrase(unit, *span) for unit, span in zip(units, pairwise(times), strict=True)]
+    words = [Segment(unit, *span) for unit, span in zip(units, pairwise(times), strict=True)]
     return list(_fitted(words)) if words else []
 
 
@@ -66,9 +66,9 @@ def width(text: str) -> int:
     return len(text) if text.isascii() else len(_LETTER.findall(text) + _WIDE.findall(text))
 
 
-def _fitted(words: Sequence[Phrase]) -> Iterator[Phrase]:
+def _fitted(words: Sequence[Segment]) -> Iterator[Segment]:
     units = [word.text for word in words]
-    cue = Phrase("".join(units).strip(), words[0].start, words[-1].end)
+    cue = Segment("".join(units).strip(), words[0].start, words[-1].end)
     parts = math.ceil(max(width(cue.text) / _MAX_LETTERS, (cue.end - cue.start) / _MAX_SECONDS))
     if parts < 2 or len(words) < 2:
         yield cue

@@ -12,7 +12,7 @@ from asrtune.decoding.gpu import half_precision, require_gpus
 from asrtune.errors import UserError
 
 
-class Placement(NamedTuple):
+class DeviceSetup(NamedTuple):
     """What decoding needs of an `Accelerator`, of which a process can have only one kind."""
 
     device: torch.device
@@ -23,7 +23,7 @@ class Placement(NamedTuple):
         return torch.autocast(self.device.type, compute_dtype(self) if is_mixed else None, is_mixed)
 
 
-def place(use_gpu: bool, precision: str = "auto") -> Placement:
+def place(use_gpu: bool, precision: str = "auto") -> DeviceSetup:
     if use_gpu:
         require_gpus()
         # On an H100, torch prefers cuDNN's attention, which builds a plan for each new shape.
@@ -34,7 +34,7 @@ def place(use_gpu: bool, precision: str = "auto") -> Placement:
         raise UserError("precision: fp16 needs a GPU. Use auto, fp32 or bf16.")
     if not use_gpu:
         use_fastest_matmul()
-    return Placement(torch.device("cuda" if use_gpu else "cpu"), precision.replace("fp32", "no"))
+    return DeviceSetup(torch.device("cuda" if use_gpu else "cpu"), precision.replace("fp32", "no"))
 
 
 def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
@@ -44,7 +44,7 @@ def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
     return Accelerator(cpu=not use_gpu, mixed_precision=mixed, kwargs_handlers=[ddp])
 
 
-def compute_dtype(accelerator: Accelerator | Placement) -> torch.dtype:
+def compute_dtype(accelerator: Accelerator | DeviceSetup) -> torch.dtype:
     """Return the type in which matrices are multiplied."""
     halves = {"bf16": torch.bfloat16, "fp16": torch.float16}
     return halves.get(accelerator.mixed_precision, torch.float32)

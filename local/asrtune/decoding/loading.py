@@ -1,4 +1,4 @@
-"""From a model's name or folder to a `Listener`, in the fastest runtime that suits it."""
+"""From a model's name or folder to a `Pipeline`, in the fastest runtime that suits it."""
 
 import math
 import sys
@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from asrtune.config import DecodeConfig
 from asrtune.contents import user_cache
-from asrtune.decoding.listener import Listener
+from asrtune.decoding.pipeline import Pipeline
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest, remove
 from asrtune.jobs.resources import NO_DRIVER, visible_gpus, why_no_gpu
 from asrtune.language import standard_code
 from asrtune.layering import build
-from asrtune.models.about import About
+from asrtune.models.metadata import ModelMetadata
 from asrtune.models.registry import family_of
 from asrtune.models.resolving import model_named, resolve_model
 from asrtune.models.runtime import FastPath, Precision, Runtime
@@ -28,14 +28,14 @@ def load(
     window: Literal["short", "full"] | None = None,
     precision: Precision | None = None,
     device: Literal["cpu", "cuda"] | None = None,
-) -> Listener:
+) -> Pipeline:
     """`model` is a name on the hub, or the folder of a model, an export or an experiment.
 
     What is left out follows the machine, and what validation showed of a tuned model.
     """
     source = resolve_model(model_named(model, Path()), user_cache())
-    family, about = family_of(source), About.read(source.folder)
-    lang = standard_code(lang) if lang else about.only_language
+    family, metadata = family_of(source), ModelMetadata.read(source.folder)
+    lang = standard_code(lang) if lang else metadata.only_language
     conf = decoding_conf(source, lang)
     beam_size = family.beam_size if beam_size is None else beam_size
     config = build(DecodeConfig, [("options", {"beam_size": beam_size})])
@@ -54,36 +54,40 @@ def load(
         )
     if fast and not on_gpu:
         folder = source.folder if is_converted else _converted(source, fast)
-        runtime = fast.load(folder, conf, beam_size, precision or About.read(folder).precision)
+        runtime = fast.load(
+            folder, conf, beam_size, precision or ModelMetadata.read(folder).precision
+        )
     elif precision == "int8":
         raise UserError("int8 is for Whisper on a CPU. Leave out the precision.")
     else:
         from asrtune.decoding.device import place
-        from asrtune.decoding.transcriber import Transcriber
+        from asrtune.decoding.torch_runtime import TorchRuntime
 
         source.fetch_weights(family.extra_weights(conf))
         placement = place(on_gpu, precision or "auto")
-        network = family.load_recogniser(source.folder, conf).to(placement.device)
-        runtime = Transcriber(network, placement, config, memory_remedy="--device cpu")
-    validated = about.short_window_seconds if lang in about.languages else 0
-    return Listener(runtime, lang, {"short": math.inf, "full": 0, None: validated}[window])
+        network = family.load_model(source.folder, conf).to(placement.device)
+        runtime = TorchRuntime(network, placement, config, memory_remedy="--device cpu")
+    validated = metadata.short_window_seconds if lang in metadata.languages else 0
+    return Pipeline(runtime, lang, {"short": math.inf, "full": 0, None: validated}[window])
 
 
 def decoding_conf(source: ModelSource, lang: str) -> dict[str, Any]:
     """Return the `model_conf` with which a model, tuned or not, decodes a language."""
-    about = About.read(source.folder)
-    conf = about.model_conf if lang in about.languages else {}
+    metadata = ModelMetadata.read(source.folder)
+    conf = metadata.model_conf if lang in metadata.languages else {}
     return conf | (family_of(source).default_conf(source.folder, lang) if lang else {})
 
 
 def _converted(source: ModelSource, fast: FastPath) -> Path:
     """The experiment's export, if it is of this model; else a copy that is made once and kept."""
     exported = source.folder.parent / "export" / fast.format
-    if About.read(exported).converted_from == source.revision:
+    if ModelMetadata.read(exported).converted_from == source.revision:
         return exported
     folder = user_cache() / fast.format / digest(source.name) / source.revision
     if not folder.exists():
-        family_of(source).load_labeller(source.folder, {})  # which names what the folder lacks
+        family_of(source).load_target_encoder(
+            source.folder, {}
+        )  # which names what the folder lacks
         source.fetch_weights()
         print(f"Converting {source.name} once, into {folder}", file=sys.stderr)
         for older in folder.parent.glob("[!.]*"):

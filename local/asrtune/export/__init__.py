@@ -1,11 +1,10 @@
 """The forms in which a tuned model is deployed, each with its real runtime. No torch on import."""
 
 from asrtune.errors import UserError
-from asrtune.export.adapter import Adapter
+from asrtune.export.base import Format
 from asrtune.export.ctranslate2 import FasterWhisper
-from asrtune.export.format import Format
 from asrtune.export.ggml import Ggml
-from asrtune.export.hub import Hub
+from asrtune.export.hub import Adapter, Hub
 from asrtune.models.source import ModelSource
 
 FORMATS: dict[str, Format] = {f.name: f for f in (Hub(), Adapter(), FasterWhisper(), Ggml())}

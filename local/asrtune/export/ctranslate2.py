@@ -5,12 +5,12 @@ from pathlib import Path
 
 from asrtune.corpus.audio import Wave
 from asrtune.corpus.datadir import Utterance
-from asrtune.decoding.clips import decode_clips
-from asrtune.export.format import Judge, Tuned, WhisperFormat, python_usage
-from asrtune.models.about import About
+from asrtune.decoding.batching import decode_clips
+from asrtune.export.base import Judge, Tuned, WhisperFormat, python_usage
+from asrtune.models.metadata import ModelMetadata
 from asrtune.models.source import ModelSource, read_json
-from asrtune.models.whisper.converted import CTranslate2
-from asrtune.models.window import Fit
+from asrtune.models.whisper.ct2_conversion import CTranslate2
+from asrtune.models.window import Padding
 from asrtune.scoring.bootstrap import shows_no_loss
 
 _AS_IN_VALIDATION = {
@@ -28,7 +28,7 @@ class FasterWhisper(WhisperFormat):
 
     def write(self, tuned: Tuned, out: Path) -> None:
         CTranslate2().convert(tuned.folder, out)
-        tuned.about.write(out, converted_from=ModelSource.resolve(str(tuned.folder)).revision)
+        tuned.metadata.write(out, converted_from=ModelSource.resolve(str(tuned.folder)).revision)
 
     def transcribe(
         self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
@@ -62,19 +62,19 @@ print("".join(segment.text for segment in segments))"""
     ) -> Iterable[str]:
         from asrtune.decoding.loading import load
 
-        listener = load(folder, lang, beam_size=beam_size, window="full", precision="fp32")
-        return (found.text for found in listener.transcribe(clips, times=False))
+        pipeline = load(folder, lang, beam_size=beam_size, window="full", precision="fp32")
+        return (found.text for found in pipeline.transcribe(clips, times=False))
 
     def calibrate(self, folder: Path, clips: Sequence[Utterance], judge: Judge) -> str:
-        about = About.read(folder)
-        fit: Fit = "short" if about.short_window_seconds else "full"
-        runtime = CTranslate2().load(folder, about.model_conf, 1, "int8")
-        trained, quantised = judge({u.id: t.text for u, t in decode_clips(runtime, clips, fit)})
+        metadata = ModelMetadata.read(folder)
+        padding: Padding = "short" if metadata.short_window_seconds else "full"
+        runtime = CTranslate2().load(folder, metadata.model_conf, 1, "int8")
+        trained, quantised = judge({u.id: t.text for u, t in decode_clips(runtime, clips, padding)})
         precision = "int8" if shows_no_loss(trained, quantised) else "fp32"
-        about.write(folder, precision=precision)
+        metadata.write(folder, precision=precision)
         metric = trained.metric
         return (
-            f"asrtune transcribe will use {fit} windows and {precision}: in int8, {len(clips)} "
+            f"asrtune transcribe will use {padding} windows and {precision}: in int8, {len(clips)} "
             f"validation clips have {metric.upper()} {quantised.total.rate(metric):.1f}, "
             f"against {trained.total.rate(metric):.1f} as trained."
         )

@@ -15,9 +15,9 @@ import soundfile
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
-from asrtune.export.format import Tuned, WhisperFormat
+from asrtune.export.base import Tuned, WhisperFormat
 from asrtune.jobs.resources import thread_count
-from asrtune.models.about import About
+from asrtune.models.metadata import ModelMetadata
 
 PROGRAM = "whisper-cli"
 _FILE = "ggml-model.bin"
@@ -61,11 +61,13 @@ class Ggml(WhisperFormat):
 
     def write(self, tuned: Tuned, out: Path) -> None:
         from asrtune.models.whisper import checkpoint
-        from asrtune.models.whisper.family import Settings
+        from asrtune.models.whisper.config import Settings
 
         network, extractor = checkpoint.load(tuned.folder, Settings())
         out.mkdir()
-        tuned.about.write(out, lang_token=tuned.labeller.language_code(tuned.about.lang))
+        tuned.metadata.write(
+            out, lang_token=tuned.target_encoder.language_code(tuned.metadata.lang)
+        )
         with open(out / _FILE, "wb") as file:
             file.write(_numbers(_MAGIC, *(getattr(network.config, key) for key in _HEADER), _HALF))
             filters = extractor.mel_filters.T.astype("<f4")
@@ -86,8 +88,8 @@ class Ggml(WhisperFormat):
     def decode(
         self, folder: Path, clips: Iterable[Wave], lang: str, beam_size: int
     ) -> Iterable[str]:
-        about = About.read(folder)
-        code = about.lang_token if about.lang == lang and about.lang_token else lang
+        metadata = ModelMetadata.read(folder)
+        code = metadata.lang_token if metadata.lang == lang and metadata.lang_token else lang
         for clip in clips:  # only timestamps take it past 30 s
             untimed = ["--no-timestamps"] * (len(clip) <= 30 * SAMPLE_RATE)
             yield from transcribe(folder, [clip], code, *_search(beam_size), *untimed)
@@ -129,7 +131,7 @@ def _vocabulary(folder: Path, count: int) -> Iterator[bytes]:
     """The bytes of each token of text. whisper.cpp works the special ones out from their number."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-    from asrtune.models.whisper.labels import plain_text_tokenizer
+    from asrtune.models.whisper.targets import plain_text_tokenizer
 
     tokenizer = plain_text_tokenizer(folder)
     byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}

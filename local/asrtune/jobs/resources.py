@@ -1,8 +1,10 @@
 """The cores and GPUs of this machine."""
 
+import heapq
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 
 NO_DRIVER = "no NVIDIA GPU was found"
 
@@ -41,3 +43,14 @@ def _find_gpus() -> tuple[list[str], str]:
         said = " ".join((answer.stdout + answer.stderr).split()).rstrip(".")
         return [], f"nvidia-smi fails, so no GPU can be used ({said})"
     return answer.stdout.split(), "nvidia-smi lists no GPU"
+
+
+def balance_shards(costs: Sequence[float], count: int) -> list[list[int]]:
+    """The places in `costs`, in `count` hands. The costliest left goes to the lightest hand."""
+    shards: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0.0, shard) for shard in range(count)]
+    for n in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
+        load, shard = loads[0]
+        shards[shard].append(n)
+        heapq.heapreplace(loads, (load + costs[n], shard))
+    return list(map(sorted, shards))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from asrtune.config import TrainConfig
-from asrtune.models.recogniser import Recogniser
+from asrtune.models.base import AsrModel
 from asrtune.models.window import Window
 
 
@@ -15,8 +15,8 @@ class Clips(Protocol):
     def __getitem__(self, number: int, /) -> Window: ...
 
 
-class Assignment(NamedTuple):
-    model: Recogniser  # on its device, with its adapters in place
+class EngineInputs(NamedTuple):
+    model: AsrModel  # on its device, with its adapters in place
     train: Clips
     valid: Clips
     config: TrainConfig
@@ -35,4 +35,4 @@ class Outcome(NamedTuple):
     resumed_from_step: int
 
 
-Engine = Callable[[Assignment], Outcome]  # leaves its best weights in the model
+Engine = Callable[[EngineInputs], Outcome]  # leaves its best weights in the model

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from asrtune.models.precision import halved
+from asrtune.models.ops import halved
 
 ADAPTER = "default"
 

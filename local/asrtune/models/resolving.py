@@ -8,8 +8,7 @@ from pathlib import Path
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest
 from asrtune.layering import anchored_model
-from asrtune.models.about import About
-from asrtune.models.lineage import ancestry, licence
+from asrtune.models.metadata import ModelMetadata, ancestry, licence
 from asrtune.models.registry import family_of
 from asrtune.models.source import LOCAL, TRAINED_ON, ModelSource, read_json
 
@@ -83,4 +82,4 @@ def _merge(adapter: ModelSource, base: ModelSource, folder: Path) -> None:
         if (base.folder / TRAINED_ON).exists():
             shutil.copyfile(base.folder / TRAINED_ON, partial / TRAINED_ON)
         lineage = {"ancestry": tuple(ancestry(base)), "licence": licence(base)}
-        About.read(adapter.folder).write(partial, **lineage)
+        ModelMetadata.read(adapter.folder).write(partial, **lineage)

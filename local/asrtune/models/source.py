@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from asrtune.config import Section
 from asrtune.contents import content_digests
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest
-from asrtune.models.packed import META, named_files
 
 CARD, LOCAL = "README.md", "local-"  # the second begins the revision of what is not on the hub
 TRAINED_ON = "trained_on"  # the file in a model's folder that no export may take along
@@ -23,6 +24,7 @@ _WEIGHTS = (  # in order of preference; transformers opens the second kind with 
     ["model.safetensors", "model-*.safetensors"],
     ["pytorch_model.bin", "pytorch_model-*.bin"],
 )
+META = "meta.yaml"
 
 
 class ModelSource(Section):
@@ -158,3 +160,32 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             f"The model {name} is not a folder here, and could not be fetched from the Hugging "
             f"Face hub. Check the name and the connection. ({str(error).strip().splitlines()[0]})"
         ) from None
+
+
+def named_files(folder: Path) -> dict[str, Path]:
+    """The config and the weights, by ESPnet's keys. A folder of another layout has none."""
+    meta = read_yaml(folder / META) if (folder / META).is_file() else {}
+    groups = (meta.get(key) for key in ("yaml_files", "files"))
+    names = {
+        key: name for group in groups if isinstance(group, dict) for key, name in group.items()
+    }
+    return {key: inside(folder, name) for key, name in names.items()}
+
+
+def inside(folder: Path, name: object) -> Path:
+    """ESPnet's downloader makes a config's paths absolute, and the folder may have moved since."""
+    path = Path(str(name))
+    if ".." not in path.parts:
+        if not path.is_absolute():
+            return folder / path
+        for start in range(1, len(path.parts)):
+            if (found := folder.joinpath(*path.parts[start:])).is_file():
+                return found
+    raise UserError(f"{folder} names {name}, which is not inside it.")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        return dict(yaml.load(path.read_bytes(), yaml.CSafeLoader))
+    except (yaml.YAMLError, ValueError, TypeError):
+        raise UserError(f"{path} is damaged. Fetch the model again.") from None

@@ -9,21 +9,21 @@ if TYPE_CHECKING:
 # full:     padded to the length that the model was made for, as in stock runtimes
 # short:    cut off soon after the speech, which a model must learn to hear
 # abridged: nearly as short, but its last second stands for all the padding of a full window
-Fit = Literal["full", "short", "abridged"]
+Padding = Literal["full", "short", "abridged"]
 ABRIDGED_SILENCE_SECONDS = 1
 _MARGIN_SECONDS = {"short": 0.5, "abridged": 0.1 + ABRIDGED_SILENCE_SECONDS, "full": math.inf}
 
 
-def window_seconds(speech_seconds: float, fit: Fit, full_seconds: float) -> float:
+def window_seconds(speech_seconds: float, padding: Padding, full_seconds: float) -> float:
     """Whole seconds, so that many clips share a length. With no silence at all, decoders loop."""
-    return math.ceil(min(speech_seconds + _MARGIN_SECONDS[fit], full_seconds))
+    return math.ceil(min(speech_seconds + _MARGIN_SECONDS[padding], full_seconds))
 
 
 Edges = tuple[bool, bool]  # whether a clip's start, and its end, are known to fit its text
 SURE = (True, True)
 
 
-class Segment(NamedTuple):
+class TrainSegment(NamedTuple):
     text: str
     start: float  # seconds into the window
     end: float
@@ -40,7 +40,7 @@ class Masks(NamedTuple):
 
 class Window(NamedTuple):
     audio: "Wave"  # at its final length, silence included
-    segments: tuple[Segment, ...]  # none where there is no speech
+    segments: tuple[TrainSegment, ...]  # none where there is no speech
     lang: str
     timestamps: bool = False
     cut_off_at: float | None = None  # where speech begins that runs past the window's end

@@ -1,8 +1,9 @@
 """The numbers that are known of each training clip, and bounds on them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,14 @@ from asrtune.corpus.kaldi import read_optional
 from asrtune.corpus.numbers import parse_column
 from asrtune.errors import UserError
 from asrtune.models.window import SURE, Edges
-from asrtune.progress import some_of
-from asrtune.quality.table import SCORES, numbers_of, read_table
+from asrtune.progress import as_table, some_of
+from asrtune.quality.scores import ERRORS, SCORES, numbers_of, read_table
 from asrtune.text import column_key
 
 Column = NDArray[np.float64]  # with NaN where a clip has no value
+_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_WORST_ROWS = 5
+_WIDTH = 70
 
 
 class Columns:
@@ -92,3 +96,19 @@ class Columns:
 
     def _empty(self) -> Column:
         return np.full(len(self.clips), np.nan)
+
+
+def describe_scores(columns: Columns, table: Path, edge_cer: float) -> Iterator[str]:
+    hours = columns["seconds"] / 3600
+    rows = [[f"hours kept, of {hours.sum():.2f}", *map(str, _THRESHOLDS)]]
+    for name in filter(columns.measured.__contains__, SCORES):
+        side, sign = ("max", 1) if name in ERRORS else ("min", -1)
+        kept = (hours[~(sign * columns[name] > sign * limit)].sum() for limit in _THRESHOLDS)
+        rows.append([f"filter.{side}.{name}", *(f"{value:.2f}" for value in kept)])
+    yield from as_table(rows)
+    edges = [sure for pair in columns.sure_edges(edge_cer) for sure in pair]
+    yield f"{sum(edges)} of {len(edges)} clip edges agree. Times are taught only at those."
+    yield f"The worst rows of {table}:"
+    for row in islice(read_table(table), _WORST_ROWS):
+        yield f"  {row['id']}   text:  {row['text'][:_WIDTH]}"
+        yield f"  {' ' * len(row['id'])}   heard: {row['heard'][:_WIDTH]}"

@@ -12,10 +12,10 @@ import soundfile
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import Utterance
 from asrtune.scoring.alignment import align, mark
-from asrtune.scoring.counts import Numbers, Score
+from asrtune.scoring.error_rate import Numbers, Score
 from asrtune.scoring.normalise import split_words
 
-HEARD_SECONDS = 30
+PLAYED_SECONDS = 30
 DOUBTFUL = "Doubtful references: listen, and correct those that are wrong"
 _MAX_DOUBTS = 20
 _SHOWN_WORDS, _SHOWN_LETTERS = 120, 600
@@ -28,7 +28,7 @@ class Word(NamedTuple):
     said: str = ""  # in place of a wrong one
 
 
-class Example(NamedTuple):
+class ReportExample(NamedTuple):
     clip: Utterance
     said: str
     heard: dict[str, tuple[int, list[Word]]]  # for each system, its errors and its words
@@ -44,7 +44,7 @@ class Example(NamedTuple):
 
 def changes(
     scores: Mapping[str, Score], doubtful: Sequence[str], clips: Mapping[str, Utterance], count: int
-) -> dict[str, list[Example]]:
+) -> dict[str, list[ReportExample]]:
     """Choose examples, by heading, of what became of the first system's errors in the second."""
     before, after = map(_errors, scores.values())
     merits = {"Most improved": before - after, "Most worsened": after - before}
@@ -54,7 +54,7 @@ def changes(
 
 def differences(
     scores: Mapping[str, Score], doubtful: Sequence[str], clips: Mapping[str, Utterance], count: int
-) -> dict[str, list[Example]]:
+) -> dict[str, list[ReportExample]]:
     """Choose examples, by heading, for several systems of which the first is the best."""
     errors = np.array([_errors(result) for result in scores.values()])
     merits = {"Where the models differ most": np.ptp(errors, axis=0)} if len(scores) > 1 else {}
@@ -68,7 +68,7 @@ def _choose(
     merits: Mapping[str, Numbers],
     clips: Mapping[str, Utterance],
     count: int,
-) -> dict[str, list[Example]]:
+) -> dict[str, list[ReportExample]]:
     """`merits` has, for each heading, a number for each utterance. None is listed twice."""
     first, errors = next(iter(scores.values())), {k: _errors(s) for k, s in scores.items()}
     numbers = {pair.id: n for n, pair in enumerate(first.pairs)}
@@ -78,10 +78,10 @@ def _choose(
         best = np.argsort(-merit, kind="stable")[: count + len(taken)].tolist()
         places[heading] = [n for n in best if merit[n] > 0 and n not in taken][:count]
 
-    def example(n: int) -> Example:
+    def example(n: int) -> ReportExample:
         clip = clips[first.pairs[n].id]
         heard = {k: (int(errors[k][n]), _compared(*s.pairs[n][1:])) for k, s in scores.items()}
-        return Example(
+        return ReportExample(
             clip, _shortened(clip.text), heard, bool(first.unspaced[n]), _mp3(clip.load())
         )
 
@@ -111,7 +111,7 @@ def _mp3(audio: Wave) -> str:
     file = io.BytesIO()
     soundfile.write(
         file,
-        audio[: HEARD_SECONDS * SAMPLE_RATE],
+        audio[: PLAYED_SECONDS * SAMPLE_RATE],
         SAMPLE_RATE,
         format="MP3",
         compression_level=_MP3_COMPRESSION,

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import jinja2
 
 from asrtune.report.charts import Axis
-from asrtune.report.examples import HEARD_SECONDS
-from asrtune.scoring import ranking, report
+from asrtune.report.examples import PLAYED_SECONDS
+from asrtune.scoring import ranking, summary
 from asrtune.scoring.checks import check_rows
 
 _HELPERS = (
     Axis, check_rows, ranking.extent, ranking.in_order, ranking.ranking_remarks,
-    ranking.ranking_rows, report.base_and_tuned, report.largest_groups, report.remarks,
-    report.short_labels, report.size, report.spread,
+    ranking.ranking_rows, summary.base_and_tuned, summary.largest_groups, summary.remarks,
+    summary.short_labels, summary.size, summary.spread,
 )  # fmt: skip
 
 
@@ -37,5 +37,5 @@ def render(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.globals |= {helper.__name__: helper for helper in _HELPERS}
-    environment.globals["heard_seconds"] = HEARD_SECONDS
+    environment.globals["heard_seconds"] = PLAYED_SECONDS
     return environment.get_template(template).render(values)

@@ -11,7 +11,7 @@ from typing import Any
 from rapidfuzz.distance import Levenshtein
 
 from asrtune.files import write_lines
-from asrtune.scoring.counts import Pair, Score
+from asrtune.scoring.error_rate import Pair, Score
 from asrtune.scoring.normalise import split_words, splitter
 
 Column = tuple[str, str]  # a word of the reference and one of the hypothesis; either may be empty

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from asrtune.scoring.counts import Metric, Numbers, Score
+from asrtune.scoring.error_rate import Metric, Numbers, Score
 
 _RESAMPLES = 2000
 _NORMAL_QUANTILE = 1.96

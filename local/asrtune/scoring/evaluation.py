@@ -8,15 +8,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
 from asrtune.scoring.alignment import confusions, write_alignments
 from asrtune.scoring.bootstrap import group_numbers, interval, paired_gain
-from asrtune.scoring.counts import Metric, Numbers, Score, score
-from asrtune.scoring.doubts import doubtful
+from asrtune.scoring.error_rate import Metric, Numbers, Score, score
 from asrtune.scoring.normalisers import RAW, Normaliser
 
 _METRICS: tuple[Metric, ...] = ("wer", "cer")
 _BAND_EDGES_SECONDS = (2, 5, 10, 20, 30)
 _BANDS = ("0-2 s", "2-5 s", "5-10 s", "10-20 s", "20-30 s", "over 30 s")
+_LEAST_ERRORS, _LEAST_SHARE = 8, 0.25  # of a reference's characters, for each system
+_MOST_DISAGREEMENT = 0.25  # between the systems: of those errors, and of twice their own text
 
 
 @dataclass(frozen=True)
@@ -144,3 +148,17 @@ def details(
 def _brief(result: Score) -> dict[str, Any]:
     whole = result.as_dict()
     return {key: whole[key] for key in ("wer", "cer", "metric", "utterances", "words")}
+
+
+def doubtful(first: Score, second: Score) -> list[str]:
+    """Return their ids, the most doubtful first. Characters count, so that spelling does not."""
+    (mine, lengths), (theirs, _) = (result.errors_and_lengths("cer") for result in (first, second))
+    errors = np.minimum(mine, theirs)
+    suspects = np.flatnonzero(errors >= np.maximum(_LEAST_ERRORS, _LEAST_SHARE * lengths))
+    ranked = sorted(suspects.tolist(), key=lambda n: -errors[n])
+    texts = ((n, first.pairs[n].hypothesis, second.pairs[n].hypothesis) for n in ranked)
+    return [
+        first.pairs[n].id
+        for n, one, other in texts
+        if Levenshtein.distance(one, other) <= _MOST_DISAGREEMENT * min(errors[n], 2 * len(one))
+    ]

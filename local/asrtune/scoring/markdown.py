@@ -7,7 +7,7 @@ from itertools import zip_longest
 from asrtune.progress import some_of
 from asrtune.scoring.checks import check_rows
 from asrtune.scoring.ranking import extent, in_order, ranking_remarks, ranking_rows
-from asrtune.scoring.report import Results, Systems, largest_groups, remarks, short_labels, spread
+from asrtune.scoring.summary import Results, Systems, largest_groups, remarks, short_labels, spread
 
 _MAX_CONFUSIONS, _MAX_DOUBTS = 10, 30
 

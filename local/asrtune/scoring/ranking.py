@@ -5,11 +5,10 @@ from typing import Any
 
 from asrtune.progress import as_table, spell_duration
 from asrtune.scoring.bootstrap import paired_gain
-from asrtune.scoring.counts import Score
-from asrtune.scoring.doubts import doubtful
-from asrtune.scoring.evaluation import References, details, rates
+from asrtune.scoring.error_rate import Score
+from asrtune.scoring.evaluation import References, details, doubtful, rates
 from asrtune.scoring.normalisers import Normaliser
-from asrtune.scoring.report import Results, Systems, scope, size, spread, verdict
+from asrtune.scoring.summary import Results, Systems, scope, size, spread, verdict
 
 
 def rank(

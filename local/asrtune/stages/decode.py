@@ -5,47 +5,44 @@ from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
+from asrtune.experiment import check_sets, sets
+from asrtune.experiment.decode_jobs import (
+    COMPARED,
+    JobCount,
+    Task,
+    base_hypotheses_file,
+    hypotheses_file,
+    job_count,
+    load,
+    load_fast,
+    system_names,
+)
+from asrtune.experiment.definition import Experiment
+from asrtune.experiment.stage_cache import StageCache, cache_file
 from asrtune.files import read_record
-from asrtune.stages import probing, sets, train
-from asrtune.stages.base_cache import base_transcripts
-from asrtune.stages.experiment import Experiment
-from asrtune.stages.ledger import Ledger, ledger_name
-from asrtune.stages.sharing import job_count, load, load_fast
-from asrtune.stages.transcribing import JobCount, Task
-
-COMPARED = ("base", "tuned")
+from asrtune.stages import train
 
 
-def systems(experiment: Experiment) -> list[str]:
-    return [*COMPARED, *(["tuned_short"] if experiment.family.fixed_window else [])]
-
-
-def hypotheses(experiment: Experiment, system: str, name: str) -> Path:
-    if name in (probing.NON_SPEECH, probing.LONG):
-        return probing.folder(experiment) / system / name / "text"
-    return experiment.folder / "decode" / system / name / "text"
-
-
-def ledger(experiment: Experiment) -> Ledger:
+def stage_cache(experiment: Experiment) -> StageCache:
     names = sets.require(experiment)
-    train.ledger(experiment).require(3)
+    train.stage_cache(experiment).require(3)
     inputs = {
         "test data": experiment.data_digests(names),
         "model": read_record(experiment.folder / "train.json"),
         "decoding settings": [experiment.decode.search, experiment.decode.checks],
     }
     settings = experiment.decode.model_copy(update={"batch_seconds": None})
-    return Ledger(experiment.folder, "decode", inputs, ["decode"], settings)
+    return StageCache(experiment.folder, "decode", inputs, ["decode"], settings)
 
 
 def begin(experiment: Experiment) -> int:
-    is_due = ledger(experiment).open(stale=[*train.RESULTS, ledger_name("score")])
-    is_whole = not is_due and (probing.is_written(experiment) or not experiment.decode.checks)
+    is_due = stage_cache(experiment).open(stale=[*train.RESULTS, cache_file("score")])
+    is_whole = not is_due and (check_sets.is_written(experiment) or not experiment.decode.checks)
     if is_whole and all(task.text.exists() for _, task in _tasks(experiment)):
         return 0
     experiment.fetch_weights()
     if experiment.decode.checks:
-        probing.write(experiment)
+        check_sets.write(experiment)
     tasks = list(_tasks(experiment))
     for _, task in tasks:
         task.restore()
@@ -66,32 +63,34 @@ def finish(experiment: Experiment) -> None:
     for _, task in _tasks(experiment):
         task.gather(_jobs(experiment).read())
     _jobs(experiment).forget()
-    ledger(experiment).close()
+    stage_cache(experiment).close()
 
 
 def _decode_with(
     folder: Path, experiment: Experiment, tasks: Iterator[tuple[str, Task]], job: int
 ) -> None:
-    transcriber = load(experiment, experiment.family, folder, experiment.train.model_conf)
+    runtime = load(experiment, experiment.family, folder, experiment.train.model_conf)
     fast, jobs = cache(partial(load_fast, experiment, folder)), _jobs(experiment).read()
     for system, task in tasks:
         if system == "tuned_short":
-            task.decode(lambda clips, meter: transcriber(clips, "short", meter, fast()), job, jobs)
+            task.decode(lambda clips, meter: runtime(clips, "short", meter, fast()), job, jobs)
         else:
-            task.decode(lambda clips, meter: transcriber(clips, "full", meter), job, jobs)
+            task.decode(lambda clips, meter: runtime(clips, "full", meter), job, jobs)
 
 
 def _tasks(experiment: Experiment) -> Iterator[tuple[str, Task]]:
     """Yield each with its system. The base model's come first."""
-    tests, probes = sets.test_sets(experiment), probing.sets(experiment)
-    for system in systems(experiment):
-        for name, clips in (tests | (probes if system in COMPARED else {})).items():
+    tests, checks = sets.test_sets(experiment), check_sets.sets(experiment)
+    for system in system_names(experiment):
+        for name, clips in (tests | (checks if system in COMPARED else {})).items():
             kept = (
-                base_transcripts(experiment, clips, experiment.decode) if system == "base" else None
+                base_hypotheses_file(experiment, clips, experiment.decode)
+                if system == "base"
+                else None
             )
             yield (
                 system,
-                Task(f"{system}, {name}", clips, hypotheses(experiment, system, name), kept),
+                Task(f"{system}, {name}", clips, hypotheses_file(experiment, system, name), kept),
             )
 
 

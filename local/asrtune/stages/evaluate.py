@@ -9,30 +9,38 @@ from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import read_optional, read_values
 from asrtune.corpus.references import read_prepared
 from asrtune.errors import UserError
+from asrtune.experiment import sets
+from asrtune.experiment.candidates import by_label
+from asrtune.experiment.decode_jobs import (
+    Decoder,
+    JobCount,
+    Task,
+    base_hypotheses_file,
+    decoding_seconds,
+    details,
+    job_count,
+    load,
+)
+from asrtune.experiment.definition import Experiment, judged_by_characters
+from asrtune.experiment.history import trained_on
+from asrtune.experiment.stage_cache import StageCache
 from asrtune.export import format_of
 from asrtune.files import file_digest, write_record, write_text
-from asrtune.models.transcript import Transcript
+from asrtune.models.hypothesis import Hypothesis
 from asrtune.progress import Meter
 from asrtune.scoring.alignment import write_alignments
 from asrtune.scoring.evaluation import score_systems
 from asrtune.scoring.markdown import ranking_markdown
 from asrtune.scoring.normalisers import load_normaliser, require_english
 from asrtune.scoring.ranking import rank
-from asrtune.stages import sets, train
-from asrtune.stages.base_cache import base_transcripts
-from asrtune.stages.candidates import by_label
-from asrtune.stages.experiment import Experiment, judged_by_characters
-from asrtune.stages.history import trained_on
-from asrtune.stages.ledger import Ledger
-from asrtune.stages.sharing import job_count, load
-from asrtune.stages.transcribing import Decoder, JobCount, Task, decoding_seconds, details
+from asrtune.stages import train
 
 
 def begin(experiment: Experiment) -> int:
     sets.require(experiment)
     tasks = list(_tasks(experiment))
     require_english(experiment.options.normaliser, {clip.lang for clip in tasks[0][1].clips})
-    if not _ledger(experiment).open():
+    if not _stage_cache(experiment).open():
         return 0
     for _, task in tasks:
         task.restore()
@@ -62,7 +70,7 @@ def _tasks(experiment: Experiment) -> Iterator[tuple[Experiment, Task]]:
         raise UserError("These models were trained on every clip of the corpus. Give other clips.")
     for number, (label, alone) in enumerate(by_label(experiment).items(), 1):
         name = f"{number}_" + re.sub(r"[^\w.-]+", "_", label)
-        cache = base_transcripts(alone, clips, alone.decode)
+        cache = base_hypotheses_file(alone, clips, alone.decode)
         yield alone, Task(label, clips, experiment.folder / "decode" / name / "text", cache)
 
 
@@ -72,16 +80,16 @@ def _seen(experiment: Experiment) -> dict[str, str]:
 
 def _decoder(alone: Experiment) -> Decoder:
     if not (form := format_of(alone.source)):
-        transcriber = load(alone, alone.family, alone.source.folder, alone.train.model_conf)
-        return lambda clips, meter: transcriber(clips, "full", meter)
-    runtime = partial(form.decode, alone.source.folder, beam_size=alone.decode.beam_size)
+        runtime = load(alone, alone.family, alone.source.folder, alone.train.model_conf)
+        return lambda clips, meter: runtime(clips, "full", meter)
+    transcribe = partial(form.decode, alone.source.folder, beam_size=alone.decode.beam_size)
 
-    def decode(clips: Sequence[Utterance], meter: Meter) -> dict[str, Transcript]:
+    def decode(clips: Sequence[Utterance], meter: Meter) -> dict[str, Hypothesis]:
         found = {}
         for lang in sorted({u.lang for u in clips}):
             alike = [u for u in clips if u.lang == lang]
-            for u, text in zip(alike, runtime((u.load() for u in alike), lang), strict=True):
-                found[u.id] = Transcript(" ".join(text.split()))
+            for u, text in zip(alike, transcribe((u.load() for u in alike), lang), strict=True):
+                found[u.id] = Hypothesis(" ".join(text.split()))
                 meter.advance()
         return found
 
@@ -89,7 +97,7 @@ def _decoder(alone: Experiment) -> Decoder:
 
 
 def _conclude(experiment: Experiment) -> None:
-    from asrtune.stages.reporting import write_ranking_report  # which a job need not import
+    from asrtune.experiment.reports import write_ranking_report  # which a job need not import
 
     tasks = {task.label: task for _, task in _tasks(experiment)}
     clips = {u.id: u for u in next(iter(tasks.values())).clips}
@@ -110,7 +118,7 @@ def _conclude(experiment: Experiment) -> None:
     write_ranking_report(experiment, results, scores, clips)
     write_record(experiment.folder / "results.json", results)
     _jobs(experiment).forget()
-    _ledger(experiment).close()
+    _stage_cache(experiment).close()
 
 
 def _conditions(experiment: Experiment, clips: Mapping[str, Utterance]) -> dict[str, Any]:
@@ -135,13 +143,13 @@ def _models(experiment: Experiment) -> Iterator[dict[str, Any]]:
         }
 
 
-def _ledger(experiment: Experiment) -> Ledger:
+def _stage_cache(experiment: Experiment) -> StageCache:
     inputs = {
         "models or clips": [(t.label, t.cache and t.cache.name) for _, t in _tasks(experiment)],
         "references": sorted(map(file_digest, (experiment.data / "test").glob("[tu]*"))),
         "normaliser": load_normaliser(experiment.options.normaliser).name,
     }
-    return Ledger(experiment.folder, "evaluate", inputs, ["decode", *train.RESULTS])
+    return StageCache(experiment.folder, "evaluate", inputs, ["decode", *train.RESULTS])
 
 
 def _jobs(experiment: Experiment) -> JobCount:

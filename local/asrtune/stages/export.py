@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from asrtune.corpus.datadir import Utterance, fixed_sample
 from asrtune.corpus.kaldi import read_values, write_values
-from asrtune.dealing import deal
 from asrtune.errors import UserError
+from asrtune.experiment import sets
+from asrtune.experiment.command import public_command
+from asrtune.experiment.decode_jobs import jobs_in_memory
+from asrtune.experiment.definition import VALID_TEXT, Experiment, new_languages
+from asrtune.experiment.stage_cache import StageCache, move_to_previous
 from asrtune.export import FORMATS, chosen_formats
-from asrtune.export.card import Story, model_card
-from asrtune.export.format import Format, Tuned
-from asrtune.export.verdict import Verdict
+from asrtune.export.base import Format, Tuned, Verdict
+from asrtune.export.model_card import ModelCardData, model_card
 from asrtune.files import atomically, read_record, remove, write_record, write_text
-from asrtune.models.lineage import licence
+from asrtune.jobs.resources import balance_shards
+from asrtune.models.metadata import licence
 from asrtune.models.source import ModelSource
 from asrtune.progress import Meter
 from asrtune.scoring.bootstrap import TOLERANCE_POINTS
-from asrtune.scoring.counts import Score, score
-from asrtune.stages import sets, train
-from asrtune.stages.command import public_command
-from asrtune.stages.experiment import Experiment, new_languages
-from asrtune.stages.ledger import Ledger, make_way
-from asrtune.stages.sharing import jobs_in_memory
+from asrtune.scoring.error_rate import Score, score
+from asrtune.stages import train
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,8 +35,8 @@ _COPIES_IN_MEMORY = 3  # of the weights, while they are converted
 
 def begin(experiment: Experiment) -> int:
     sets.require(experiment)
-    train.ledger(experiment).require(3)
-    due = [name for name in _names(experiment) if not _ledger(experiment, name).is_done()]
+    train.stage_cache(experiment).require(3)
+    due = [name for name in _names(experiment) if not _stage_cache(experiment, name).is_done()]
     if not due:
         _show(experiment)
         return 0
@@ -48,14 +48,14 @@ def begin(experiment: Experiment) -> int:
                 "Name the other formats alone, as in --export hub."
             )
     licence(experiment.source)  # a queued job may have no network to fetch it
-    if not (due := [name for name in due if _ledger(experiment, name).open()]):
+    if not (due := [name for name in due if _stage_cache(experiment, name).open()]):
         _show(experiment)
         return 0
     for name in due:
-        make_way(_top(experiment), [name], f"{name} is exported anew.")
+        move_to_previous(_top(experiment), [name], f"{name} is exported anew.")
     jobs = min(len(due), jobs_in_memory(experiment, experiment.folder / "model", _COPIES_IN_MEMORY))
-    hands = deal([FORMATS[name].cost for name in due], jobs)
-    write_record(_plan(experiment), {"jobs": [[due[n] for n in hand] for hand in hands]})
+    shards = balance_shards([FORMATS[name].cost for name in due], jobs)
+    write_record(_plan(experiment), {"jobs": [[due[n] for n in shard] for shard in shards]})
     return jobs
 
 
@@ -72,7 +72,7 @@ def work(experiment: Experiment, job: int) -> None:
         write_record(trial / "check.json", record)
         if record["state"] != "failed":
             (trial / "export").rename(_top(experiment) / name)
-            _ledger(experiment, name).close()
+            _stage_cache(experiment, name).close()
 
 
 def finish(experiment: Experiment) -> None:
@@ -88,10 +88,10 @@ def finish(experiment: Experiment) -> None:
 
 
 def _check(experiment: Experiment, tuned: Tuned, form: Format, trial: Path) -> dict[str, Any]:
-    folder, labeller = trial / "export", tuned.labeller
-    trained = read_values(experiment.folder / train.VALID_TEXT)
+    folder, target_encoder = trial / "export", tuned.target_encoder
+    trained = read_values(experiment.folder / VALID_TEXT)
     clips = fixed_sample(experiment.utterances("valid"), experiment.train.valid_utterances)
-    clips = [u for u in clips if u.seconds <= labeller.window_seconds]
+    clips = [u for u in clips if u.seconds <= target_encoder.window_seconds]
     new = new_languages(experiment.folder)
 
     def judge(texts: dict[str, str]) -> tuple[Score, Score]:
@@ -111,14 +111,14 @@ def _check(experiment: Experiment, tuned: Tuned, form: Format, trial: Path) -> d
         verdict = Verdict.of(*judge(texts))
         if verdict.state != "failed":
             remark = form.calibrate(folder, clips[:_CALIBRATION_CLIPS], judge)
-    write_text(folder / "README.md", model_card(tuned, form, _story(experiment), verdict))
+    write_text(folder / "README.md", model_card(tuned, form, _card_data(experiment), verdict))
     return verdict._asdict() | {"library": form.library(tuned), "remark": remark}
 
 
 def _decode(tuned: Tuned, form: Format, folder: Path, clips: list[Utterance]) -> dict[str, str]:
     meter, texts = Meter(f"checking {form.name}", len(clips)), {}
     for lang, group in groupby(sorted(clips, key=lambda u: u.lang), lambda u: u.lang):
-        alike, code = list(group), tuned.labeller.language_code(lang)
+        alike, code = list(group), tuned.target_encoder.language_code(lang)
         found = form.transcribe(tuned, folder, (u.load() for u in alike), code)
         for u, text in zip(alike, found, strict=True):
             texts[u.id] = text
@@ -140,23 +140,23 @@ def _show(experiment: Experiment) -> None:
         print(f"Exports: {_top(experiment)}")
 
 
-def _ledger(experiment: Experiment, name: str) -> Ledger:
+def _stage_cache(experiment: Experiment, name: str) -> StageCache:
     """One for each format, so that asking for another leaves the rest alone."""
-    story = _story(experiment)
+    card_data = _card_data(experiment)
     inputs = {
         "model": ModelSource.resolve(str(experiment.folder / "model")).revision,
-        "results": [story.results.get("sets"), story.results.get("checks")],
+        "results": [card_data.results.get("sets"), card_data.results.get("checks")],
         "check": [experiment.options.export_clips, FORMATS[name].lacks()],
     }
-    return Ledger(_top(experiment), name, inputs, [name, f"checks/{name}"])
+    return StageCache(_top(experiment), name, inputs, [name, f"checks/{name}"])
 
 
-def _story(experiment: Experiment) -> Story:
+def _card_data(experiment: Experiment) -> ModelCardData:
     files = (
         experiment.folder / name for name in ("stats/stats.json", "train.json", "results.json")
     )
     records = (read_record(file) if file.exists() else {} for file in files)
-    return Story(experiment.method, public_command(experiment), *records)
+    return ModelCardData(experiment.method, public_command(experiment), *records)
 
 
 def _trained_weights(experiment: Experiment) -> dict[str, "Tensor"]:

@@ -12,10 +12,10 @@ from typing import Any
 from asrtune.config import OWN_ENGINE
 from asrtune.corpus.source import HUB
 from asrtune.errors import UserError
+from asrtune.experiment import sets, upgrade
+from asrtune.experiment.definition import MODELS, Experiment
 from asrtune.files import remove
 from asrtune.models.registry import FAMILIES
-from asrtune.stages import sets, upgrade
-from asrtune.stages.experiment import MODELS, Experiment
 
 _NAMING_WEIGHTS = {"lora": {"targets"}, "freeze": True, "freeze_layers": True}
 _SCAFFOLD = re.compile(
@@ -120,19 +120,20 @@ def _check_weights(experiment: Experiment) -> None:
     from asrtune.training.weights import make_trainable
 
     experiment.fetch_weights()
-    model = experiment.family.load_recogniser(experiment.source.folder, experiment.train.model_conf)
+    model = experiment.family.load_model(experiment.source.folder, experiment.train.model_conf)
     make_trainable(model, experiment.train)
 
 
 def _check_clips(experiment: Experiment, stage: int) -> None:
     """Filters and weights name columns and corpora, which only the prepared sets can show."""
-    from asrtune.stages import reading, stats
-    from asrtune.stages.phases import Curriculum
+    from asrtune.experiment import reading
+    from asrtune.experiment.phases import PhasePlanner
+    from asrtune.stages import stats
 
-    if not stats.ledger(experiment).is_done():
+    if not stats.stage_cache(experiment).is_done():
         return
     try:
-        Curriculum(experiment).phases  # noqa: B018
+        PhasePlanner(experiment).phases  # noqa: B018
     except UserError:
         if stage > 1 or reading.read(experiment).digest == sets.record_of(experiment)["corpus"]:
             raise

@@ -10,20 +10,20 @@ import numpy as np
 
 from asrtune.corpus.assemble import Assembly, History, stop_if_many_unusable
 from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.corpus.copies import find_copies
 from asrtune.corpus.datadir import write_datadir
+from asrtune.corpus.leaks import find_copies
 from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.corpus.rows import write_rejections
-from asrtune.corpus.sides import Digests, as_digests, read_sides, record_sides
+from asrtune.corpus.split import Digests, as_digests, read_sides, record_sides
 from asrtune.corpus.store import AudioStore, Located
 from asrtune.errors import UserError
+from asrtune.experiment import sets, working_copy
+from asrtune.experiment.definition import Experiment
+from asrtune.experiment.history import history_digest, trained_on_by, trained_on_by_base
+from asrtune.experiment.reading import Reading, read
 from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.progress import count_kinds, spell_duration
-from asrtune.scoring.report import describe_overlap
-from asrtune.stages import sets, working_copy
-from asrtune.stages.experiment import Experiment
-from asrtune.stages.history import heard_by_base, history_digest, trained_on_by
-from asrtune.stages.reading import Reading, read
+from asrtune.scoring.summary import describe_overlap
 
 _AUDIO_NOTES = "audio.txt"
 _REASONS_SHOWN = 4
@@ -104,7 +104,7 @@ def _bring_up_to_date(experiment: Experiment, start: Path) -> None:
     with working_copy.corrections_in(experiment.workdir) as corrections:
         if start != experiment.data or not sets.is_current(experiment, corrections):
             with sets.replacing(experiment, start) as folder:
-                sets.write_texts(experiment, folder, corrections)
+                sets.generate(experiment, folder, corrections)
             _tell_of_texts(experiment)
         _publish(experiment)
 
@@ -146,7 +146,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
             del assembly, reading, more  # before the texts are read back
             write_rejections(folder / sets.REJECTED, rejections)
             write_record(folder / sets.RECORD, record)
-            sets.write_texts(experiment, folder, corrections)
+            sets.generate(experiment, folder, corrections)
         _publish(experiment)
     return sizes, count_kinds(rejection.reason for rejection in rejections)
 
@@ -162,7 +162,7 @@ def _history(experiment: Experiment, digests: Digests) -> History:
         own=own,
         sides=np.where(own != "", own, others),
         trained=(own == "train") & np.isin(digests, as_digests(trained_on_by(experiment))),
-        heard=np.isin(digests, as_digests(() if is_exempt else heard_by_base(experiment))),
+        heard=np.isin(digests, as_digests(() if is_exempt else trained_on_by_base(experiment))),
     )
 
 

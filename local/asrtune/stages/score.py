@@ -1,7 +1,7 @@
 """Stage 5: error rates of base against tuned."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -9,27 +9,33 @@ from asrtune import __version__
 from asrtune.corpus.kaldi import read_optional, read_values, write_values
 from asrtune.corpus.overlap import Shared, counted, shared_with_training
 from asrtune.corpus.references import TABLES, read_prepared
+from asrtune.experiment import check_sets
+from asrtune.experiment.decode_jobs import COMPARED, details, hypotheses_file, system_names
+from asrtune.experiment.definition import Experiment, new_languages, reference_folder
+from asrtune.experiment.history import has_history
+from asrtune.experiment.sets import record_of, require
+from asrtune.experiment.stage_cache import StageCache
 from asrtune.files import file_digest, read_record, write_record, write_text
-from asrtune.progress import as_table
-from asrtune.scoring.checks import check_rows
+from asrtune.models.hypothesis import Hypothesis, read_hypotheses
+from asrtune.models.metadata import ModelMetadata
+from asrtune.progress import as_table, spell_duration
+from asrtune.scoring.checks import Check, Cue, check_rows, has_words, median_boundary_error
+from asrtune.scoring.error_rate import score
 from asrtune.scoring.evaluation import evaluate
 from asrtune.scoring.markdown import markdown
 from asrtune.scoring.normalisers import BASIC, Normaliser, load_normaliser, require_english
-from asrtune.scoring.report import base_and_tuned, summary
+from asrtune.scoring.summary import base_and_tuned, summary
 from asrtune.stages import decode, train
-from asrtune.stages.checking import run_checks
-from asrtune.stages.experiment import Experiment, new_languages, reference_folder
-from asrtune.stages.history import has_history
-from asrtune.stages.ledger import Ledger
-from asrtune.stages.sets import record_of, require
+
+BaseAndTuned = list[dict[str, Hypothesis]]  # those of the base model, and of the tuned one
 
 
-def ledger(experiment: Experiment) -> Ledger:
-    decode.ledger(experiment).require(4)
+def stage_cache(experiment: Experiment) -> StageCache:
+    decode.stage_cache(experiment).require(4)
     names = require(experiment)
     files = [experiment.data / name / table for name in names for table in TABLES]
     files += [
-        decode.hypotheses(experiment, s, name) for name in names for s in decode.systems(experiment)
+        hypotheses_file(experiment, s, name) for name in names for s in system_names(experiment)
     ]
     inputs = {
         "transcripts": [file_digest(file) for file in files if file.exists()],
@@ -38,19 +44,19 @@ def ledger(experiment: Experiment) -> Ledger:
         "history": _history(experiment, names[0])["history_known"],
         "normaliser": [experiment.options.normaliser, BASIC.name],
     }
-    return Ledger(experiment.folder, "score", inputs, train.RESULTS)
+    return StageCache(experiment.folder, "score", inputs, train.RESULTS)
 
 
 def begin(experiment: Experiment) -> int:
-    book = ledger(experiment)
-    if book.is_done():
+    cached = stage_cache(experiment)
+    if cached.is_done():
         _show(experiment)
         return 0
     tables = (experiment.data / name / "utt2lang" for name in require(experiment))
     langs = {lang for table in tables for lang in read_values(table).values()}
     require_english(experiment.options.normaliser, langs)
     load_normaliser(experiment.options.normaliser)  # a queued job may have no network to fetch it
-    if book.open():
+    if cached.open():
         return 1
     _show(experiment)
     return 0
@@ -80,14 +86,14 @@ def work(experiment: Experiment, job: int) -> None:
     systems = base_and_tuned(next(iter(sets.values())))
     page = markdown(experiment.tag, _facts(results), sets, systems, results["checks"])
     write_text(experiment.folder / "RESULTS.md", page)
-    from asrtune.stages.reporting import write_report  # which a rerun need not import
+    from asrtune.experiment.reports import write_report  # which a rerun need not import
 
     named = results | {"model": results["model"] | {"name": experiment.source.label}}
     write_report(experiment, results, _facts(named), normaliser)
 
 
 def finish(experiment: Experiment) -> None:
-    ledger(experiment).close()
+    stage_cache(experiment).close()
     _show(experiment)
 
 
@@ -99,7 +105,7 @@ def _evaluate(
         write_values(copy / table, read_optional(data / table))
     write_values(copy / "seen", dict.fromkeys(shared["sentence"], ""))
     systems = {
-        s: read_values(decode.hypotheses(experiment, s, name)) for s in decode.systems(experiment)
+        s: read_values(hypotheses_file(experiment, s, name)) for s in system_names(experiment)
     }
     folders = {system: experiment.folder / "score" / system / name for system in systems}
     seen, new = set(shared["sentence"]), new_languages(experiment.folder)
@@ -130,3 +136,57 @@ def _show(experiment: Experiment) -> None:
         print(f"\n{summary(name, scores, base_and_tuned(scores))}")
     print("", *map(str.rstrip, as_table(check_rows(results["checks"].values()))), sep="\n")
     print(f"\nModel:   {experiment.folder / 'model'}\nReport:  {experiment.folder / 'report.html'}")
+
+
+def run_checks(
+    experiment: Experiment, sets: Mapping[str, Any], normaliser: Normaliser
+) -> Iterator[Check]:
+    """`sets` has the scores of the test sets."""
+    cues = check_sets.cues(experiment)
+    if check_sets.NON_SPEECH in cues:
+        pair = _pair(experiment, check_sets.NON_SPEECH)
+        invented = (sum(has_words(t.text) for t in found.values()) for found in pair)
+        title = f"words invented, in {len(pair[0])} windows with no speech"
+        yield Check("invented", title, "", *invented)
+    if check_sets.LONG in cues:
+        pair, new = _pair(experiment, check_sets.LONG), new_languages(experiment.folder)
+        yield from _long_form(cues[check_sets.LONG], pair, experiment.lang, normaliser, new)
+    names = [*sets, *[check_sets.LONG] * (check_sets.LONG in cues)]
+    by_system = list(zip(*(_pair(experiment, name) for name in names), strict=True))
+    loops = (sum(t.looped for found in each for t in found.values()) for each in by_system)
+    count = sum(map(len, by_system[0]))
+    yield Check("loops", f"loops, in {count} test clips and recordings", "", *loops)
+    trained = ModelMetadata.read(experiment.folder / "model").languages
+    for name, scores in sets.items():
+        for lang, group in scores["base"]["by"]["language"].items():
+            if lang != experiment.lang:
+                metric, how = group["metric"], "" if lang in trained else ", not trained on"
+                rates = (scores[s]["by"]["language"][lang][metric] for s in COMPARED)
+                title = f"{metric.upper()} in {lang}{how} ({name})"
+                yield Check(f"{name}/{lang}", title, "%", *rates)
+
+
+def _long_form(
+    cues: Mapping[str, list[Cue]],
+    pair: BaseAndTuned,
+    lang: str,
+    normaliser: Normaliser,
+    new: Collection[str],
+) -> Iterator[Check]:
+    said = {key: " ".join(text for text, _, _ in some) for key, some in cues.items()}
+    texts = ({key: t.text for key, t in found.items()} for found in pair)
+    scores = [score(said, some, lang, normaliser).with_new_languages(new) for some in texts]
+    length = spell_duration(sum(some[-1][2] for some in cues.values()))
+    title = f"{scores[0].metric.upper()}, on {length} of long recordings"
+    yield Check("long_form", title, "%", *(round(s.error_rate, 2) for s in scores))
+    base, tuned = (
+        median_boundary_error(cues, {k: t.segments or t.words for k, t in found.items()}, lang)
+        for found in pair
+    )
+    if base is not None and tuned is not None:
+        yield Check("boundary_error", "median error of their cue boundaries", "s", base, tuned)
+
+
+def _pair(experiment: Experiment, name: str) -> BaseAndTuned:
+    texts = (hypotheses_file(experiment, system, name) for system in COMPARED)
+    return [read_hypotheses(details(text)) for text in texts]

@@ -8,20 +8,21 @@ from typing import Any
 from asrtune.config import MACHINE_KEYS, TrainConfig
 from asrtune.contents import content_digests
 from asrtune.corpus.sounds import list_sounds
+from asrtune.experiment import ranks
+from asrtune.experiment.definition import VALID_TEXT, Experiment
+from asrtune.experiment.phases import discard_phases, write_phases
+from asrtune.experiment.stage_cache import StageCache, cache_file
 from asrtune.files import file_digest, read_record
 from asrtune.jobs.queue import AGAIN
 from asrtune.progress import note
-from asrtune.stages import ranks, stats, syllabus
-from asrtune.stages.experiment import Experiment
-from asrtune.stages.ledger import Ledger, ledger_name
-from asrtune.training.stopping import Stop, Stopped
+from asrtune.stages import stats
+from asrtune.training.signals import Stop, Stopped
 
 RESULTS = ("score", "results.json", "RESULTS.md", "report.html")
-VALID_TEXT = "valid.txt"  # what the trained model made of the validation clips, normalised
 _OUTPUTS = ("model", VALID_TEXT, "train.json")
 
 
-def ledger(experiment: Experiment) -> Ledger:
+def stage_cache(experiment: Experiment) -> StageCache:
     inputs: dict[str, Any] = {
         "data": experiment.data_digests(["train", "valid"]),
         "base model": experiment.source.revision,
@@ -39,7 +40,7 @@ def ledger(experiment: Experiment) -> Ledger:
     settings = experiment.portable_train.model_copy(
         update=TrainConfig().model_dump(include=MACHINE_KEYS)
     )
-    return Ledger(experiment.folder, "train", inputs, _OUTPUTS, settings)
+    return StageCache(experiment.folder, "train", inputs, _OUTPUTS, settings)
 
 
 def sounds(experiment: Experiment) -> list[Path]:
@@ -49,14 +50,14 @@ def sounds(experiment: Experiment) -> list[Path]:
 
 
 def begin(experiment: Experiment) -> int:
-    stats.ledger(experiment).require(2)
-    book = ledger(experiment)
-    if not book.is_done():
+    stats.stage_cache(experiment).require(2)
+    cached = stage_cache(experiment)
+    if not cached.is_done():
         experiment.fetch_weights()
-    later = ["decode", ledger_name("decode"), *RESULTS, ledger_name("score"), "export"]
-    if not book.open(stale=["checkpoints", "tensorboard", "engine", *later]):
+    later = ["decode", cache_file("decode"), *RESULTS, cache_file("score"), "export"]
+    if not cached.open(stale=["checkpoints", "tensorboard", "engine", *later]):
         return 0
-    syllabus.write(experiment)
+    write_phases(experiment)
     return 1
 
 
@@ -66,9 +67,9 @@ def work(experiment: Experiment, job: int) -> None:
         if experiment.ranks > 1:
             ranks.launch(experiment, stop)
         else:
-            from asrtune.stages.train_job import TrainJob
+            from asrtune.experiment.finetune import FineTuning
 
-            TrainJob(experiment, stop).run()
+            FineTuning(experiment, stop).run()
     if all((experiment.folder / name).exists() for name in _OUTPUTS):
         return
     note("Training was asked to stop. It will go on from its latest checkpoint.")
@@ -78,8 +79,8 @@ def work(experiment: Experiment, job: int) -> None:
 
 
 def finish(experiment: Experiment) -> None:
-    ledger(experiment).close()
-    syllabus.discard(experiment)
+    stage_cache(experiment).close()
+    discard_phases(experiment)
 
 
 def chosen_checkpoints(experiment: Experiment) -> list[Path]:

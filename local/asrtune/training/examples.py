@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from asrtune.corpus.context import Context
 from asrtune.corpus.datadir import Utterance
+from asrtune.corpus.pauses import Context
 from asrtune.files import atomically
 from asrtune.models.window import SURE, Edges
 from asrtune.pickling import Rebuilt
@@ -113,7 +113,7 @@ class Examples(Rebuilt):
         apart[rng.integers(_STRETCH_CLIPS) :: _STRETCH_CLIPS] = True
         order = np.argsort(rng.random(len(self) + 1)[np.cumsum(apart)], kind="stable")
         groups = ((weight, order[weights[order] == weight]) for weight in np.unique(weights))
-        drawn = [np.resize(group, _heard(weight, len(group))) for weight, group in groups]
+        drawn = [np.resize(group, _encoded(weight, len(group))) for weight, group in groups]
         # Every part of the epoch gets its share of each group.
         places = [np.arange(len(part)) // _STRETCH_CLIPS / len(part) for part in drawn]
         return np.concatenate(drawn)[np.argsort(np.concatenate(places), kind="stable")]
@@ -121,10 +121,10 @@ class Examples(Rebuilt):
 
 def epoch_size(weights: Sequence[float]) -> int:
     groups = zip(*np.unique(weights, return_counts=True), strict=True)
-    return sum(_heard(weight, clips) for weight, clips in groups)
+    return sum(_encoded(weight, clips) for weight, clips in groups)
 
 
-def _heard(weight: float, clips: int) -> int:
+def _encoded(weight: float, clips: int) -> int:
     return max(round(weight * clips), 1)
 
 

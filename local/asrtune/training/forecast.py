@@ -1,7 +1,7 @@
 """How long a run will take, told early from the pace of its first steps."""
 
 from asrtune.progress import note, spell_duration
-from asrtune.training.render import Steps
+from asrtune.training.loader import StepDataset
 from asrtune.training.schedule import Schedule
 
 _TIMED_STEPS = 3  # after the first, which also pays for warming up
@@ -11,7 +11,9 @@ _LONG_RUN_SECONDS = 3600
 
 
 class Forecast:
-    def __init__(self, steps: Steps, schedule: Schedule, to_decode: float, on_cpu: bool) -> None:
+    def __init__(
+        self, steps: StepDataset, schedule: Schedule, to_decode: float, on_cpu: bool
+    ) -> None:
         """`to_decode` is the seconds of windows that validation and stage 4 will hear."""
         self._steps, self._schedule = steps, schedule
         self._to_decode, self._on_cpu = to_decode, on_cpu

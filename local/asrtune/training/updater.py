@@ -10,20 +10,20 @@ from accelerate.utils import send_to_device
 from torch import Tensor
 
 from asrtune.decoding.device import compute_dtype
-from asrtune.models.fusing import fused
 from asrtune.models.lora import adapter_casting
-from asrtune.training import team
+from asrtune.models.ops import fused
+from asrtune.training import distributed
 from asrtune.training.graphs import PassGraphs, can_replay
 
 if TYPE_CHECKING:
     from asrtune.config import TrainConfig
-    from asrtune.models.recogniser import Batch, Recogniser
+    from asrtune.models.base import AsrModel, Batch
 
 
 class Updater:
     def __init__(
         self,
-        model: "Recogniser",
+        model: "AsrModel",
         accelerator: Accelerator,
         config: "TrainConfig",
         uses_every_weight: bool = False,
@@ -42,7 +42,10 @@ class Updater:
             groups.append(
                 {"params": new, "weight_decay": 0.0, "scale": config.head_lr / self.peak_lr}
             )
-        self._sharded, make = config.shard_optimizer and team.size() > 1, torch.optim.AdamW
+        self._sharded, make = (
+            config.shard_optimizer and distributed.world_size() > 1,
+            torch.optim.AdamW,
+        )
         if self._sharded:
             from torch.distributed.optim import ZeroRedundancyOptimizer
 
@@ -58,13 +61,15 @@ class Updater:
         self._adamw = getattr(optimizer, "optim", optimizer)
         self._casting = adapter_casting(model, compute_dtype(accelerator))
         self._fusing = fused if config.compile else nullcontext
-        if team.size() > 1:  # looking for unused weights costs a pass over each step's graph
+        if (
+            distributed.world_size() > 1
+        ):  # looking for unused weights costs a pass over each step's graph
             accelerator.ddp_handler.find_unused_parameters = not uses_every_weight
         self._model, self._optimizer = accelerator.prepare(
             model, optimizer, device_placement=[True, False]
         )
         # DDP's hooks and the recomputing of activations need Python within the backward pass.
-        is_plain = team.size() == 1 and not model.activation_checkpointing
+        is_plain = distributed.world_size() == 1 and not model.activation_checkpointing
         replays = is_plain and can_replay(accelerator.device, compute_dtype(accelerator))
         self._graphs = PassGraphs(self._pass) if replays and config.cuda_graphs else None
 
@@ -77,7 +82,7 @@ class Updater:
         accelerator, device = self._accelerator, self._accelerator.device
         mine = sum(batch.targets for batch in micro_batches)
         targets, loss = (
-            team.total(torch.full((), mine, device=device)),
+            distributed.all_reduce(torch.full((), mine, device=device)),
             torch.zeros((), device=device),
         )
         self._model.train()
@@ -95,13 +100,13 @@ class Updater:
             group["lr"] = lr * group.get("scale", 1)
         self._optimizer.step()
         self._optimizer.zero_grad(set_to_none=not self._graphs)
-        return torch.stack([team.total(loss), norm])
+        return torch.stack([distributed.all_reduce(loss), norm])
 
     def _pass(self, inputs: Any, weight: Tensor) -> Tensor:
         """Add the gradients of the weighted loss to those that there are, and return that loss."""
         with self._fusing(), self._casting():
             share: Tensor = self._model(inputs) * weight
-            self._accelerator.backward(share * team.size())  # DDP takes the mean
+            self._accelerator.backward(share * distributed.world_size())  # DDP takes the mean
         return share.detach()
 
     def _replayed(self, inputs: Any, weight: Tensor) -> Tensor | None:
@@ -119,7 +124,7 @@ class Updater:
         """Whole on the first rank, in one form for any number of ranks, sharded or not."""
         if self._sharded:
             self._optimizer.optimizer.consolidate_state_dict()
-        if team.rank():
+        if distributed.rank():
             return {}
         scaler = self._accelerator.scaler
         return {"optimizer": self._optimizer.state_dict(), "scaler": scaler and scaler.state_dict()}

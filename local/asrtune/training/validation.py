@@ -9,57 +9,57 @@ from typing import NamedTuple
 from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.decoding.batching import share_of
-from asrtune.decoding.transcriber import Transcriber
-from asrtune.models.family import Labeller
-from asrtune.models.transcript import Transcript
-from asrtune.models.window import Fit
+from asrtune.decoding.torch_runtime import TorchRuntime
+from asrtune.models.hypothesis import Hypothesis
+from asrtune.models.targets import TargetEncoder
+from asrtune.models.window import Padding
 from asrtune.progress import Meter
 from asrtune.scoring.bootstrap import shows_no_loss
-from asrtune.scoring.counts import Metric, Score, score
-from asrtune.training import team
+from asrtune.scoring.error_rate import Metric, Score, score
+from asrtune.training import distributed
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.weights import set_weights
 
 _AVERAGE_WITHIN = 1.15  # of the best error rate: a clearly worse checkpoint would spoil the average
 
 
-def checking_fit(config: TrainConfig, labeller: Labeller) -> Fit:
+def validation_padding(config: TrainConfig, target_encoder: TargetEncoder) -> Padding:
     """Checks along the way are cheap ones, except in the plainly padded control."""
-    return "abridged" if labeller.fixed_window and config.windows.mode == "mixed" else "full"
+    return "abridged" if target_encoder.fixed_window and config.windows.mode == "mixed" else "full"
 
 
 @dataclass(frozen=True)
 class Validator:
-    transcriber: Transcriber
+    runtime: TorchRuntime
     utterances: Sequence[Utterance]
     new_languages: Collection[str] = ()  # to the base model; they are judged by characters
 
-    def run(self, fit: Fit) -> Score:
-        return self.judge(self.transcribe(fit, "validating"))
+    def run(self, padding: Padding) -> Score:
+        return self.judge(self.transcribe(padding, "validating"))
 
-    def transcribe(self, fit: Fit, label: str) -> dict[str, Transcript]:
+    def transcribe(self, padding: Padding, label: str) -> dict[str, Hypothesis]:
         """Each rank decodes a share, and gets all."""
-        mine = share_of(self.utterances, team.rank(), team.size())
-        return team.merged(self.transcriber(mine, fit, Meter(label, len(mine))))
+        mine = share_of(self.utterances, distributed.rank(), distributed.world_size())
+        return distributed.all_gather(self.runtime(mine, padding, Meter(label, len(mine))))
 
-    def judge(self, transcripts: Mapping[str, Transcript]) -> Score:
-        return score_transcripts(self.utterances, transcripts).with_new_languages(
-            self.new_languages
-        )
+    def judge(self, transcripts: Mapping[str, Hypothesis]) -> Score:
+        return score_hypotheses(self.utterances, transcripts).with_new_languages(self.new_languages)
 
 
-def score_transcripts(clips: Sequence[Utterance], transcripts: Mapping[str, Transcript]) -> Score:
+def score_hypotheses(clips: Sequence[Utterance], transcripts: Mapping[str, Hypothesis]) -> Score:
     texts = {key: transcript.text for key, transcript in transcripts.items()}
     return score({u.id: u.text for u in clips}, texts, {u.id: u.lang for u in clips})
 
 
 def short_window_seconds(validator: Validator, config: TrainConfig, confirmed: Score) -> float:
     """The longest clip that the model can be trusted with in a short window, or 0."""
-    labeller = validator.transcriber.labeller
-    is_taught = checking_fit(config, labeller) != "full"
+    target_encoder = validator.runtime.target_encoder
+    is_taught = validation_padding(config, target_encoder) != "full"
     if not (is_taught and shows_no_loss(confirmed, validator.run("short"))):
         return 0
-    return min(math.ceil(max(u.seconds for u in validator.utterances)), labeller.window_seconds)
+    return min(
+        math.ceil(max(u.seconds for u in validator.utterances)), target_encoder.window_seconds
+    )
 
 
 def as_validation(step: int, result: Score) -> Validation:
@@ -94,13 +94,13 @@ def choose(
     The best checkpoints and their average are ranked by the cheap check. The first that also beats
     the base model with the full window is taken, or else the one that comes nearest.
     """
-    model = validator.transcriber.model
-    fit = checking_fit(config, model.labeller)
+    model = validator.runtime.model
+    padding = validation_padding(config, model.target_encoder)
 
     @cache
-    def scored(steps: tuple[int, ...], fit: Fit) -> Score:
+    def scored(steps: tuple[int, ...], padding: Padding) -> Score:
         set_weights(model, checkpoints.weights(steps))
-        return validator.run(fit)
+        return validator.run(padding)
 
     candidates = [([v.step], v) for v in state.best(config.keep_best)]
     wer, cer = (_AVERAGE_WITHIN * rate for rate in candidates[0][1].errors)
@@ -108,7 +108,7 @@ def choose(
         v.step for _, v in candidates if v.errors[0] <= wer and (wer < 100 or v.cer <= cer)
     )
     if len(steps) > 1:
-        candidates.insert(0, (steps, as_validation(steps[-1], scored(tuple(steps), fit))))
+        candidates.insert(0, (steps, as_validation(steps[-1], scored(tuple(steps), padding))))
     tried = []
     for steps, _ in sorted(candidates, key=lambda candidate: candidate[1].rank):
         tried.append(Choice(steps, scored(tuple(steps), "full")))

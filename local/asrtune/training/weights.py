@@ -8,11 +8,11 @@ from torch import Tensor
 
 from asrtune.config import TrainConfig
 from asrtune.errors import UserError
+from asrtune.models.base import AsrModel
 from asrtune.models.lora import add_adapters
-from asrtune.models.recogniser import Recogniser
 
 
-def make_trainable(model: Recogniser, config: TrainConfig) -> Callable[[], object]:
+def make_trainable(model: AsrModel, config: TrainConfig) -> Callable[[], object]:
     """Add adapters and freeze layers. Returns the call that makes the network a stock one again."""
     torch.manual_seed(config.seed)
     lora = config.lora
@@ -38,7 +38,7 @@ def make_trainable(model: Recogniser, config: TrainConfig) -> Callable[[], objec
     return merge
 
 
-def changing_weights(model: Recogniser) -> dict[str, Tensor]:
+def changing_weights(model: AsrModel) -> dict[str, Tensor]:
     """What a checkpoint must hold: the trained weights, and statistics such as BatchNorm's."""
     network = model.network
     trained = {name: p.detach() for name, p in network.named_parameters() if p.requires_grad}
@@ -46,7 +46,7 @@ def changing_weights(model: Recogniser) -> dict[str, Tensor]:
     return trained | {name: buffer for name, buffer in network.named_buffers() if name in stored}
 
 
-def set_weights(model: Recogniser, weights: dict[str, Tensor]) -> None:
+def set_weights(model: AsrModel, weights: dict[str, Tensor]) -> None:
     weights = model.renamed(weights)
     for name, tensor in changing_weights(model).items():
         tensor.copy_(weights[name])

@@ -10,10 +10,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
-from asrtune.models.recogniser import Batch
+from asrtune.models.base import Batch
 from asrtune.progress import note
-from asrtune.training.render import Steps
-from asrtune.training.stopping import SIGNALS, ignore_signals
+from asrtune.training.loader import StepDataset
+from asrtune.training.signals import SIGNALS, ignore_signals
 
 _SHARED_MEMORY = Path("/dev/shm")
 _GPU_WORKERS = 4
@@ -22,7 +22,7 @@ _SIZE_MARGIN = 2  # steps differ in size, and only one is measured
 
 
 def load_steps(
-    steps: Steps, numbers: range, workers: int | None, device: torch.device
+    steps: StepDataset, numbers: range, workers: int | None, device: torch.device
 ) -> Iterator[list[Batch]]:
     """Return the micro-batches of each step in `numbers`. With `workers` None, they are chosen."""
     on_gpu = device.type == "cuda"

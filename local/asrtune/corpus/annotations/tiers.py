@@ -7,7 +7,9 @@ from itertools import combinations
 from pathlib import Path
 
 from asrtune.corpus.annotations.parse import Interval, Tier
+from asrtune.corpus.rows import LeftOut
 from asrtune.errors import UserError
+from asrtune.text import clean
 
 _TRANSCRIPT = {
     "tx", "txt", "text", "transcript", "transcription", "orthography", "orthographic", "ort",
@@ -22,6 +24,15 @@ _SOMETHING_ELSE = {
 _MAX_SHARED_SHARE = 0.5  # of a tier's time. Speakers take turns, and layers of one speaker do not
 _OVERLAP_SECONDS = 0.2  # as at the edges of subtitles
 _SAMPLE_CHARACTERS = 60
+_UNKNOWN_WORDS = re.compile(
+    r"(?<!\w)(?:xxx+|yyy|www(?!\.\w))(?!\w)|\(\(\s*\)\)|\(\?+\)|\?{3,}"
+    r"|[\[(<{]+\s*(?:unk|unclear|unintelligible|inaudible|incomprehensible|foreign)\b",
+    re.IGNORECASE,
+)
+_SOUNDS_AND_PAUSES = re.compile(
+    r"\[[^][]*\]|<[^<>]*>|\{[^{}]*\}|\(\([^()]*\)\)|\([\d.]+\)|(?<!\S)#(?!\S)"
+)
+_SILENCE = {"sil", "sp", "spn", "pau"}  # as aligners label it
 
 
 def choose_tiers(tiers: Sequence[Tier], patterns: Sequence[str], path: Path) -> list[Tier]:
@@ -84,3 +95,14 @@ def _take_turns(first: Tier, second: Tier) -> bool:
 def _sample(tier: Tier) -> str:
     first: Interval = next(item for item in tier.intervals if item.text.strip())
     return " ".join(first.text.split())[:_SAMPLE_CHARACTERS]
+
+
+def without_marks(text: str) -> str:
+    """Return the words that were said, or nothing if there are none.
+
+    Raises `LeftOut` where the transcriber could not make out a word, as its text would lack it.
+    """
+    if mark := _UNKNOWN_WORDS.search(text):
+        raise LeftOut(f"a word could not be made out: {mark[0]}")
+    words = re.sub(r" (?=[,.](?: |$))", "", clean(_SOUNDS_AND_PAUSES.sub(" ", text)))
+    return words if re.search(r"[^\W_]", words) and words not in _SILENCE else ""

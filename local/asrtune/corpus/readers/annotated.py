@@ -6,8 +6,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from asrtune.corpus.annotations.parse import Interval, Tier, is_all_speech, read_tiers
-from asrtune.corpus.annotations.tiers import choose_tiers, named, overlapping
-from asrtune.corpus.annotations.words import without_marks
+from asrtune.corpus.annotations.tiers import choose_tiers, named, overlapping, without_marks
 from asrtune.corpus.readers.fields import make_row
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix, stem

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
-from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Layout, Record, evidence, find_layout
+from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Record, TableLayout, evidence, find_layout
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.readers.table import read_grid
@@ -61,7 +61,7 @@ def _bare(text: str, separator: str) -> list[str]:
 
 
 def read_records(
-    lines: Iterator[tuple[int, str]], separator: str, layout: Layout
+    lines: Iterator[tuple[int, str]], separator: str, layout: TableLayout
 ) -> Iterator[Record]:
     """A quoted cell may go on over line ends, but never over another row's audio file.
 
@@ -80,7 +80,7 @@ def read_records(
 
 
 def _continued(
-    text: str, ahead: deque[tuple[int, str]], separator: str, layout: Layout
+    text: str, ahead: deque[tuple[int, str]], separator: str, layout: TableLayout
 ) -> list[str] | None:
     """The cells of a row that goes on in the lines `ahead`, from which those are then taken."""
     column = layout.columns["audio"]

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from asrtune.corpus.annotations.parse import Interval
-from asrtune.corpus.annotations.words import without_marks
+from asrtune.corpus.annotations.tiers import without_marks
 from asrtune.corpus.numbers import parse_seconds
 from asrtune.corpus.readers.annotated import Turn, add_turns
 from asrtune.corpus.readers.fields import make_row

@@ -25,7 +25,7 @@ _FLEURS = {
 }  # of: sentence id, file, raw, normalised, letters, samples, gender
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     columns: Columns
     header: list[str]  # empty if there is none
     first_line: int  # of the rows
@@ -41,7 +41,7 @@ def evidence(path: Path, sample: Sequence[Record], options: ReadOptions) -> tupl
     return (0, *max((_audio_count(path, cells, options) for cells in grid), default=(0, 0)))
 
 
-def find_layout(path: Path, sample: Sequence[Record], options: ReadOptions) -> Layout:
+def find_layout(path: Path, sample: Sequence[Record], options: ReadOptions) -> TableLayout:
     """`sample` is the first records that are not empty."""
     above = []  # the records before the first that plainly is a row
     for record in sample:
@@ -59,7 +59,7 @@ def find_layout(path: Path, sample: Sequence[Record], options: ReadOptions) -> L
         header, options, place, known | _named_audio(path, header, grid, options)
     )
     if all(role in found for role in NEEDED) and header:
-        return Layout(found, header, line + 1, _width(header))
+        return TableLayout(found, header, line + 1, _width(header))
 
     if "audio" not in found:
         found["audio"] = _audio_column(path, grid, options)
@@ -73,7 +73,7 @@ def find_layout(path: Path, sample: Sequence[Record], options: ReadOptions) -> L
     guessed = ", ".join(
         f"{n + 1} is the {role}" for role, n in sorted(found.items(), key=lambda i: i[1])
     )
-    return Layout(
+    return TableLayout(
         found, header, body[0][0], width, f"{path}, from line {body[0][0]}: column {guessed}."
     )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from asrtune.corpus.readers import columns
 from asrtune.corpus.readers.delimited import SEPARATORS, read_records, split_cells
-from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Layout, Record
+from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Record, TableLayout
 from asrtune.corpus.readers.manifest import cell_text, read_objects
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import Finder
@@ -43,7 +43,9 @@ def named_rows(path: Path, encoding: str, is_hypothesis: bool) -> list[Row] | No
     return rows
 
 
-def _text(path: Path, encoding: str, own: Sequence[str]) -> tuple[Layout, Iterator[Record]] | None:
+def _text(
+    path: Path, encoding: str, own: Sequence[str]
+) -> tuple[TableLayout, Iterator[Record]] | None:
     lines = ((n, text) for n, text in enumerate(read_lines(path, encoding), 1) if text.strip())
     for number, text in islice(lines, SAMPLE_RECORDS):
         for separator in SEPARATORS:
@@ -52,7 +54,7 @@ def _text(path: Path, encoding: str, own: Sequence[str]) -> tuple[Layout, Iterat
     return None
 
 
-def _sheet(path: Path, own: Sequence[str]) -> tuple[Layout, Iterator[Record]] | None:
+def _sheet(path: Path, own: Sequence[str]) -> tuple[TableLayout, Iterator[Record]] | None:
     from asrtune.corpus.readers.spreadsheet import read_sheets
 
     for records in read_sheets(path).values():
@@ -73,7 +75,7 @@ def _objects(path: Path, encoding: str, own: Sequence[str]) -> Iterator[Row]:
         yield _row(path, line, [cells.get(n, "") for n in range(len(values))], layout.columns)
 
 
-def _layout(path: Path, record: Record, own: Sequence[str]) -> Layout | None:
+def _layout(path: Path, record: Record, own: Sequence[str]) -> TableLayout | None:
     """If the record is a header. A column with one of the names in `own` outranks `text`."""
     line, header = record
     places = [n for n, name in enumerate(header) if column_key(name) in own]
@@ -82,7 +84,7 @@ def _layout(path: Path, record: Record, own: Sequence[str]) -> Layout | None:
     if "text" not in found or not found.keys() & {"id", "audio"}:
         return None
     found["audio"] = found.get("id", found.get("audio", 0))
-    return Layout(found, header, line + 1, len(header))
+    return TableLayout(found, header, line + 1, len(header))
 
 
 def _row(path: Path, line: int, cells: Sequence[str], places: columns.Columns) -> Row:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from asrtune.corpus.annotations.words import without_marks
+from asrtune.corpus.annotations.tiers import without_marks
 from asrtune.corpus.kaldi import read_entries
 from asrtune.corpus.readers.delimited import read_delimited
 from asrtune.corpus.readers.fields import Fields, make_row

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from asrtune.corpus.numbers import numbers_among
 from asrtune.corpus.readers.fields import make_row
-from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Layout, Record
+from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Record, TableLayout
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.rows import BadRow, Corpus
 
 
 def read_grid(
-    path: Path, records: Iterable[Record], layout: Layout, options: ReadOptions
+    path: Path, records: Iterable[Record], layout: TableLayout, options: ReadOptions
 ) -> Corpus:
     body = (
         (line, cells + [""] * (layout.width - len(cells)))

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
+from asrtune.models.base import Batch
+from asrtune.models.ctc.config import Settings
 from asrtune.models.ctc.fbank import Fbank
 from asrtune.models.ctc.forward import Group, Masked, Part, output_frames
-from asrtune.models.ctc.labels import CtcLabeller
 from asrtune.models.ctc.network import empty_network, extract, load_extractor
-from asrtune.models.ctc.settings import Settings
-from asrtune.models.recogniser import Batch
+from asrtune.models.ctc.targets import CtcTargetEncoder
 from asrtune.models.window import Window
 from asrtune.pickling import Rebuilt
 
@@ -32,13 +32,13 @@ def by_length(lengths: Sequence[int]) -> list[list[int]]:
 
 
 class CtcCollator(Rebuilt):
-    def __init__(self, folder: Path, settings: Settings, labeller: CtcLabeller) -> None:
-        self._settings, self._labeller = settings, labeller
+    def __init__(self, folder: Path, settings: Settings, target_encoder: CtcTargetEncoder) -> None:
+        self._settings, self._target_encoder = settings, target_encoder
         self.extractor, self._network = load_extractor(folder), empty_network(folder)
         self._fbank = Fbank.replacing(self.extractor)
 
     def __call__(self, windows: Sequence[Window]) -> Batch:
-        labels = [self._labeller.encode(w.segments[0].text, w.lang) for w in windows]
+        labels = [self._target_encoder.encode(w.segments[0].text, w.lang) for w in windows]
         parts = []
         for members in by_length([len(window.audio) for window in windows]):
             mine = [windows[n] for n in members]

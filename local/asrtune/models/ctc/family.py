@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asrtune.corpus.datadir import Utterance
-from asrtune.models.ctc.settings import Settings
+from asrtune.models.ctc.config import Settings
 from asrtune.models.ctc.stock import example, transcribe
-from asrtune.models.family import Family, Labeller, Texts
+from asrtune.models.family import Family, Texts
+from asrtune.models.runtime import Stock
 from asrtune.models.source import read_json
-from asrtune.models.stock import Stock
+from asrtune.models.targets import TargetEncoder
 
 if TYPE_CHECKING:
-    from asrtune.models.recogniser import Recogniser
+    from asrtune.models.base import AsrModel
 
 # Those that are also published with no head, and so do not call themselves ...ForCTC.
 _ENCODERS = {
@@ -84,16 +85,16 @@ class Ctc(Family):
 
         merge_pretrained(AutoModelForCTC, adapter, base, out)
 
-    def load_labeller(
+    def load_target_encoder(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
-    ) -> Labeller:
-        from asrtune.models.ctc.labels import CtcLabeller
+    ) -> TargetEncoder:
+        from asrtune.models.ctc.targets import CtcTargetEncoder
 
-        return CtcLabeller(folder, Settings(**model_conf), vocabulary)
+        return CtcTargetEncoder(folder, Settings(**model_conf), vocabulary)
 
-    def load_recogniser(
+    def load_model(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
-    ) -> "Recogniser":
-        from asrtune.models.ctc.recogniser import CtcRecogniser
+    ) -> "AsrModel":
+        from asrtune.models.ctc.model import CtcAsrModel
 
-        return CtcRecogniser(folder, Settings(**model_conf), vocabulary)
+        return CtcAsrModel(folder, Settings(**model_conf), vocabulary)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from asrtune.models.transfer import first_of_each
+from asrtune.models.ops import first_of_each
 
 _FRAME_SAMPLES, _HOP_SAMPLES, _FFT_SAMPLES = 400, 160, 512
 _KALDI_SCALE = 2**15  # it takes samples as 16-bit integers

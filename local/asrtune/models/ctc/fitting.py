@@ -1,5 +1,6 @@
 """Choosing the vocabulary to train with, from the training text alone."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -7,8 +8,7 @@ from pathlib import Path
 
 from asrtune.errors import UserError
 from asrtune.files import remove, write_record
-from asrtune.models.ctc.settings import Settings
-from asrtune.models.ctc.targets import Style
+from asrtune.models.ctc.config import Settings
 from asrtune.models.ctc.vocabulary import (
     Pieces,
     Symbols,
@@ -16,14 +16,38 @@ from asrtune.models.ctc.vocabulary import (
     own_vocabulary,
     read_vocabulary,
 )
+from asrtune.models.ctc_search import frames_needed
 from asrtune.models.family import Texts
-from asrtune.models.paths import frames_needed
+from asrtune.scoring.normalise import lower_case, without_punctuation
 
 RECORD = "vocabulary.json"
 _TOLERATED_SHARE = 0.02  # of clips with a symbol that the model lacks; they are no new alphabet
 _FOREIGN_SHARE = 0.5  # of a text's characters that the model lacks, in another script
 _FITTING_SHARE, _ROOMY = 0.97, 0.85  # so many clips should need at most so much of their frames
 _PIECE_COUNTS = (128, 256, 512, 1024, 2048, 4096)
+
+
+class TargetStyle:
+    """A model that writes capitals and stops keeps them. Plain targets would train them away."""
+
+    def __init__(self, vocabulary: Vocabulary | None, settings: Settings) -> None:
+        has = vocabulary.characters() if vocabulary else set()
+        is_cased = any(c.isupper() and c.lower() in has for c in has)
+        self._lowers = not is_cased if settings.case == "auto" else settings.case == "lower"
+        marks = filter(_is_punctuation, has) if has & {".", ","} else ()
+        self._kept = "".join(sorted({*marks, *settings.keep_characters}))
+        self._ignored = {ord(c): " " * _is_punctuation(c) for c in settings.ignore_characters}
+        is_given = vocabulary and vocabulary.is_phonemic and settings.vocabulary in ("auto", "keep")
+        self.is_phonemic = settings.vocabulary == "phonemes" or bool(is_given)
+
+    def __call__(self, text: str, lang: str) -> str:
+        if not self.is_phonemic:
+            text = without_punctuation(lower_case(text, lang) if self._lowers else text, self._kept)
+        return " ".join(text.translate(self._ignored).split())
+
+
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P")
 
 
 class Fitter:
@@ -36,7 +60,7 @@ class Fitter:
             )
         if settings.vocabulary == "keep" and not self._own:
             raise UserError("model_conf.vocabulary: this model has no head, so none to keep.")
-        self._style = Style(self._given or self._own, settings)
+        self._style = TargetStyle(self._given or self._own, settings)
         self._texts = [self._style(text, lang) for text, lang in texts]
 
     @cached_property

@@ -11,8 +11,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.ctc.fbank import Fbank
-from asrtune.models.precision import halved
-from asrtune.models.transfer import first_of_each, upload
+from asrtune.models.ops import first_of_each, halved, upload
 
 _WAVEFORM = {"hubert", "unispeech", "unispeech-sat", "wav2vec2", "wavlm"}
 _GRANITE = "granite_speech5_ctc"

@@ -13,7 +13,7 @@ from transformers.utils import logging
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
-from asrtune.models.ctc.settings import Regularisation, Settings
+from asrtune.models.ctc.config import Regularisation, Settings
 from asrtune.models.ctc.vocabulary import Vocabulary
 from asrtune.models.pretrained import load_pretrained
 

@@ -9,7 +9,7 @@ import yaml
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.errors import UserError
 from asrtune.files import write_text
-from asrtune.models.packed import META, inside, named_files, read_yaml
+from asrtune.models.source import META, inside, named_files, read_yaml
 from asrtune.pickling import Rebuilt
 
 CONFIG_KEY, WEIGHTS_KEY = "s2t_train_config", "s2t_model_file"

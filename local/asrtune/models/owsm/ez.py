@@ -17,28 +17,28 @@ from pydantic import TypeAdapter, ValidationError
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.errors import UserError
 from asrtune.layering import merge
-from asrtune.models.engine import Assignment, Clips, Outcome
+from asrtune.models.engine import Clips, EngineInputs, Outcome
+from asrtune.models.owsm.encoder import OwsmAsrModel
 from asrtune.models.owsm.espnet import espnetez
-from asrtune.models.owsm.recogniser import OwsmRecogniser
 from asrtune.models.window import Window
 
 _CRITERION = ["valid", "loss", "min"]
 _FIXED = ("best_model_criterion", "output_dir", "ngpu", "use_adapter")
 
 
-def train(assignment: Assignment) -> Outcome:
-    model, folder = assignment.model, assignment.folder
-    assert isinstance(model, OwsmRecogniser)
-    if not assignment.masks:
+def train(inputs: EngineInputs) -> Outcome:
+    model, folder = inputs.model, inputs.folder
+    assert isinstance(model, OwsmAsrModel)
+    if not inputs.masks:
         model.network.specaug = None
-    config = _config(assignment, on_gpu=model.device.type == "cuda")
+    config = _config(inputs, on_gpu=model.device.type == "cuda")
     trainer = espnetez().Trainer(
         task="s2t",
         train_config=config,
         output_dir=str(folder / "train"),
         stats_dir=str(folder / "stats"),
-        train_dataset=_dataset(model.stock_example, assignment.train),
-        valid_dataset=_dataset(model.stock_example, assignment.valid),
+        train_dataset=_dataset(model.stock_example, inputs.train),
+        valid_dataset=_dataset(model.stock_example, inputs.valid),
         build_model_fn=lambda args: model.network,
         required=[],  # the model is built already
     )
@@ -75,28 +75,28 @@ def _dataset(texts_of: Callable[[Window], dict[str, list[int]]], clips: Clips) -
     return Dataset(range(len(clips)), fields)
 
 
-def _config(assignment: Assignment, on_gpu: bool) -> dict[str, Any]:
+def _config(inputs: EngineInputs, on_gpu: bool) -> dict[str, Any]:
     """ESPnet's defaults, then the run's settings in its words, then `engine_conf`."""
-    config, per_epoch = assignment.config, assignment.steps_per_epoch
-    passes = math.ceil(assignment.seconds_per_step / assignment.seconds_per_pass)
-    seconds = assignment.seconds_per_step / passes
+    config, per_epoch = inputs.config, inputs.steps_per_epoch
+    passes = math.ceil(inputs.seconds_per_step / inputs.seconds_per_pass)
+    seconds = inputs.seconds_per_step / passes
     ours = {
         "seed": config.seed,
-        "max_epoch": math.ceil(assignment.steps / per_epoch),
-        "num_iters_per_epoch": passes * min(assignment.steps, per_epoch),
+        "max_epoch": math.ceil(inputs.steps / per_epoch),
+        "num_iters_per_epoch": passes * min(inputs.steps, per_epoch),
         "batch_type": "numel",
         "batch_bins": round(seconds * SAMPLE_RATE) - 1,  # a batch is closed once it is over
         "batch_size": 1,  # in collect_stats
         "accum_grad": passes,
         "optim": "adamw",
         "optim_conf": {
-            "lr": assignment.model.peak_lr(config),
+            "lr": inputs.model.peak_lr(config),
             "betas": config.betas,
             "eps": config.epsilon,
             "weight_decay": config.weight_decay,
         },
         "scheduler": "warmuplr",
-        "scheduler_conf": {"warmup_steps": max(assignment.warmup_steps, 1)},
+        "scheduler_conf": {"warmup_steps": max(inputs.warmup_steps, 1)},
         "grad_clip": config.max_grad_norm,
         "best_model_criterion": [_CRITERION],
         "keep_nbest_models": config.keep_best,
@@ -113,9 +113,7 @@ def _config(assignment: Assignment, on_gpu: bool) -> dict[str, Any]:
     given = checked_conf(config.engine_conf)
     for kind in ("optim", "scheduler"):  # another one takes other settings
         if given.get(kind, ours[kind]) != ours[kind]:
-            ours[f"{kind}_conf"] = (
-                {"lr": assignment.model.peak_lr(config)} if kind == "optim" else {}
-            )
+            ours[f"{kind}_conf"] = {"lr": inputs.model.peak_lr(config)} if kind == "optim" else {}
     return dict(merge(_defaults() | ours, given))
 
 

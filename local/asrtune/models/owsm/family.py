@@ -2,28 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
-from asrtune.config import Section, Share
 from asrtune.corpus.datadir import Utterance
-from asrtune.models.family import Family, Labeller
+from asrtune.models.family import Family
 from asrtune.models.owsm.checkpoint import CONFIG_KEY, Checkpoint
+from asrtune.models.owsm.config import Settings
 from asrtune.models.owsm.stock import example, transcribe
-from asrtune.models.packed import named_files
-from asrtune.models.stock import Stock
+from asrtune.models.runtime import Stock
+from asrtune.models.source import named_files
+from asrtune.models.targets import TargetEncoder
 
 if TYPE_CHECKING:
+    from asrtune.models.base import AsrModel
     from asrtune.models.engine import Engine
-    from asrtune.models.recogniser import Recogniser
-
-
-class Settings(Section):
-    lang_token: str | None = None
-    ctc_weight: Annotated[float, Field(gt=0, lt=1)] | None = None  # None: the checkpoint's
-    dropout: Share = 0
-    attention_dropout: Share = 0
 
 
 class Owsm(Family):
@@ -40,7 +32,7 @@ class Owsm(Family):
         return {"beam_size", "ctc_weight"} if Checkpoint(folder).has_decoder else set()
 
     def write_statistics(self, folder: Path, clips: Sequence[Utterance], out: Path) -> None:
-        from asrtune.models.owsm.statistics import write_statistics
+        from asrtune.models.owsm.network import write_statistics
 
         write_statistics(Checkpoint(folder), clips, out)
 
@@ -60,18 +52,18 @@ class Owsm(Family):
         checkpoint = Checkpoint(base)
         network.save(merge_saved(network.load(checkpoint, Settings()), adapter), checkpoint, out)
 
-    def load_labeller(
+    def load_target_encoder(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
-    ) -> Labeller:
-        from asrtune.models.owsm.labels import OwsmLabeller
+    ) -> TargetEncoder:
+        from asrtune.models.owsm.targets import OwsmTargetEncoder
 
-        return OwsmLabeller(Checkpoint(folder), Settings(**model_conf).lang_token)
+        return OwsmTargetEncoder(Checkpoint(folder), Settings(**model_conf).lang_token)
 
-    def load_recogniser(
+    def load_model(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
-    ) -> "Recogniser":
-        from asrtune.models.owsm.with_decoder import OwsmWithDecoder
-        from asrtune.models.owsm.without_decoder import OwsmCtc
+    ) -> "AsrModel":
+        from asrtune.models.owsm.model import OwsmWithDecoder
+        from asrtune.models.owsm.model_ctc import OwsmCtc
 
         checkpoint = Checkpoint(folder)
         kind = OwsmWithDecoder if checkpoint.has_decoder else OwsmCtc

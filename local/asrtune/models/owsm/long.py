@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave, padded
-from asrtune.models.owsm.labels import OwsmLabeller
-from asrtune.models.seq2seq.loops import search_without_loops
+from asrtune.models.hypothesis import Hypothesis
+from asrtune.models.owsm.targets import OwsmTargetEncoder
+from asrtune.models.seq2seq.generation import search_without_loops
 from asrtune.models.seq2seq.search import Decoder
-from asrtune.models.seq2seq.timing import Timed
-from asrtune.models.transcript import Transcript
+from asrtune.models.seq2seq.timestamps import TimestampRules
 
 _MIN_REST_SECONDS = 0.2
 _EDGE_SECONDS = 1  # a segment that ends so near the window's end may have been cut off
@@ -18,28 +18,35 @@ Start = Callable[[Sequence[int]], Decoder]
 def transcribe_long(
     audio: Wave,
     listen: Callable[[Wave], Start],
-    labeller: OwsmLabeller,
+    target_encoder: OwsmTargetEncoder,
     lang: str,
     beam_size: int,
     max_tokens: int,
-) -> Transcript:
-    window, step = round(labeller.window_seconds * SAMPLE_RATE), labeller.time_step_seconds
-    times, end, prefix = labeller.times, labeller.specials.end, labeller.prefix(lang, True)
+) -> Hypothesis:
+    window, step = (
+        round(target_encoder.window_seconds * SAMPLE_RATE),
+        target_encoder.time_step_seconds,
+    )
+    times, end, prefix = (
+        target_encoder.times,
+        target_encoder.specials.end,
+        target_encoder.prefix(lang, True),
+    )
     written: list[int] = []
     offset, any_loop, segments = 0, False, []
     while len(audio) - offset >= _MIN_REST_SECONDS * SAMPLE_RATE:
-        start = listen(padded(audio[offset : offset + window], labeller.window_seconds))
+        start = listen(padded(audio[offset : offset + window], target_encoder.window_seconds))
 
         def timed(chosen: Sequence[int], start: Start = start) -> Decoder:
-            return Timed(start(chosen), times, end)
+            return TimestampRules(start(chosen), times, end)
 
         (tokens,), looped = search_without_loops(timed, prefix, end, [max_tokens], beam_size)
         kept, time = _settled(tokens, times, round(_EDGE_SECONDS / step))
         written += tokens[:kept]
-        segments += labeller.segments(tokens[: kept + 1], offset / SAMPLE_RATE)
+        segments += target_encoder.segments(tokens[: kept + 1], offset / SAMPLE_RATE)
         offset += round((time - times.start) * step * SAMPLE_RATE)
         any_loop |= bool(looped)
-    return Transcript(labeller.text(written), any_loop, segments=tuple(segments))
+    return Hypothesis(target_encoder.text(written), any_loop, segments=tuple(segments))
 
 
 def _settled(tokens: Sequence[int], times: range, edge_steps: int) -> tuple[int, int]:

@@ -2,17 +2,23 @@
 
 import pickle
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from asrtune.corpus.audio import SAMPLE_RATE
+from asrtune.corpus.datadir import Utterance
 from asrtune.errors import UserError
+from asrtune.files import atomically
 from asrtune.models.owsm.checkpoint import Checkpoint
+from asrtune.models.owsm.config import Settings
 from asrtune.models.owsm.espnet import stock_class
-from asrtune.models.owsm.family import Settings
 
 _PROJECTION = re.compile(r"^encoder\.embed\.out\.(0\.)?")
+_MIN_SAMPLES = SAMPLE_RATE // 16  # enough to mirror at the edges
 
 
 def load(checkpoint: Checkpoint, settings: Settings) -> Any:
@@ -89,3 +95,18 @@ def _build(checkpoint: Checkpoint, settings: Settings) -> Any:
     weight = {"ctc_weight": settings.ctc_weight} if settings.ctc_weight else {}
     parts |= {"decoder": decoder, "preencoder": None, "postencoder": None}
     return stock_class("ESPnetS2TModel")(**parts, **conf("model") | weight)
+
+
+@torch.inference_mode()
+def write_statistics(checkpoint: Checkpoint, clips: Sequence[Utterance], folder: Path) -> None:
+    log_mel, count = front_end(checkpoint), 0
+    total, squares = np.zeros(checkpoint.bins), np.zeros(checkpoint.bins)
+    for clip in clips:
+        wave = clip.load()
+        audio = torch.from_numpy(np.pad(wave, (0, max(_MIN_SAMPLES - len(wave), 0))))
+        features = log_mel(audio[None], torch.tensor([len(audio)]))[0][0].double().numpy()
+        count += len(features)
+        total += features.sum(0)
+        squares += np.square(features).sum(0)
+    with atomically(folder / "feats_stats.npz") as partial, open(partial, "wb") as file:
+        np.savez(file, count=count, sum=total, sum_square=squares)

@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
-from asrtune.models.recogniser import Batch
-from asrtune.models.seq2seq.labels import Labels, WindowLabeller
+from asrtune.models.base import Batch
 from asrtune.models.seq2seq.layers import Span
-from asrtune.models.seq2seq.silence import abridge
-from asrtune.models.seq2seq.tensors import Sound, Text
+from asrtune.models.seq2seq.targets import Labels, Seq2SeqTargetEncoder
+from asrtune.models.seq2seq.tensors import DecoderInputs, EncoderInputs, abridge
 from asrtune.models.window import Window
 
 
@@ -42,14 +41,14 @@ class Groups:
     def to_decode(cls, audio: Sequence[Wave], lang: str, abridged: bool = False) -> "Groups":
         return cls([Window(a, (), lang, silence_phase=0.5 if abridged else None) for a in audio])
 
-    def sounds(self, framing: Framing) -> list[Sound]:
+    def sounds(self, framing: Framing) -> list[EncoderInputs]:
         return [_sound(group, framing) for group in self.windows]
 
     def sounding_seconds(self) -> list[float]:
         """Of each window, less its padding."""
         return [_sounding(w.audio != 0) / SAMPLE_RATE for group in self.windows for w in group]
 
-    def text(self, label: Callable[[Window], Labels]) -> Text:
+    def text(self, label: Callable[[Window], Labels]) -> DecoderInputs:
         fed, scored, targets, offset = [], [], list[int](), 0
         for group in self.windows:
             labels = list(map(label, group))
@@ -59,7 +58,7 @@ class Groups:
                 scored += [offset + position - 1 for position in wanted]
                 targets += wanted.values()
                 offset += fed[-1].shape[1]
-        return Text(
+        return DecoderInputs(
             tokens=torch.cat([rows.flatten() for rows in fed]),
             positions=torch.cat([torch.arange(rows.shape[1]).repeat(len(rows)) for rows in fed]),
             spans=[Span(len(rows), rows.shape[1]) for rows in fed],
@@ -72,14 +71,16 @@ class Groups:
         return [results[n] for n in self._order]
 
 
-def collate(labeller: WindowLabeller, framing: Framing, windows: Sequence[Window]) -> Batch:
-    """Return the `Sound` of each group, and the `Text` of all."""
+def collate(
+    target_encoder: Seq2SeqTargetEncoder, framing: Framing, windows: Sequence[Window]
+) -> Batch:
+    """Return the `EncoderInputs` of each group, and the `DecoderInputs` of all."""
     groups = Groups(windows)
-    text = groups.text(labeller.labels)
+    text = groups.text(target_encoder.labels)
     return Batch((groups.sounds(framing), text), len(text.targets))
 
 
-def _sound(windows: Sequence[Window], framing: Framing) -> Sound:
+def _sound(windows: Sequence[Window], framing: Framing) -> EncoderInputs:
     audio, bins = np.stack([window.audio for window in windows]), framing.bins
     samples, rate = audio.shape[1], SAMPLE_RATE / framing.hop_samples
     frames = torch.zeros(len(windows), samples // framing.hop_samples + 1, 1, dtype=torch.bool)
@@ -94,7 +95,9 @@ def _sound(windows: Sequence[Window], framing: Framing) -> Sound:
         layout = abridge(
             framing.frames(samples), framing.full_frames, framing.frame_seconds, phases
         )
-    return Sound(torch.from_numpy(audio), _sounding(audio.any(axis=0)), frames, bands, layout)
+    return EncoderInputs(
+        torch.from_numpy(audio), _sounding(audio.any(axis=0)), frames, bands, layout
+    )
 
 
 def _sounding(is_sound: ArrayLike) -> int:

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.attention import attend
-from asrtune.models.precision import halved
+from asrtune.models.ops import halved, upload
 from asrtune.models.seq2seq.layers import Attention, Ragged, Span, TextDecoder
-from asrtune.models.transfer import upload
 
 _FEW_ROWS = 10
 _TOKENS_PER_SECOND, _TABLES_OF_SCORES = 15, 3

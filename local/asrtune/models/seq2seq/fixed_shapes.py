@@ -14,24 +14,24 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from asrtune.models.attention import Offsets
+from asrtune.models.ops import upload
 from asrtune.models.seq2seq.layers import Ragged, Span
-from asrtune.models.seq2seq.tensors import NO_TARGET, Text
-from asrtune.models.transfer import upload
+from asrtune.models.seq2seq.tensors import NO_TARGET, DecoderInputs
 
 _LEAST_SPARE_WINDOWS = 40  # which also puts all small batches under one number of windows
 _FRAME_SIZES, _TOKEN_SIZES = 8, 2  # in each octave. The frames make most of the work
 
 
 def in_fixed_shapes(
-    audio: Ragged, text: Text, max_frames: int, max_tokens: int
-) -> tuple[Ragged, Text]:
+    audio: Ragged, text: DecoderInputs, max_frames: int, max_tokens: int
+) -> tuple[Ragged, DecoderInputs]:
     """`audio` is the input of the encoder's layers. The maxima are those of one window."""
     windows = sum(span.rows for span in audio.spans)
     spare = _rounded_up(windows + _LEAST_SPARE_WINDOWS, 1) - windows
     frames = _rounded_up(len(audio.values) + spare, _FRAME_SIZES)
     tokens = _rounded_up(len(text.tokens) + spare, _TOKEN_SIZES)
     device = audio.values.device
-    padded_text = Text(
+    padded_text = DecoderInputs(
         tokens=_padded(text.tokens, tokens),
         positions=_padded(text.positions, tokens),
         spans=[],

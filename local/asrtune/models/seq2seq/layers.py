@@ -14,8 +14,7 @@ from torch.nn.functional import dropout
 from torch.utils.checkpoint import checkpoint
 
 from asrtune.models.attention import Offsets, attend, attend_end_to_end
-from asrtune.models.fusing import fusible
-from asrtune.models.precision import halved
+from asrtune.models.ops import fusible, halved
 
 Apply = Callable[[Tensor], Tensor]
 

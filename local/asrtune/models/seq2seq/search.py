@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asrtune.models.transfer import upload
+from asrtune.models.ops import upload
 
 TOKENS_BETWEEN_READS = {"cpu": 1, "cuda": 8}  # a CPU has nothing to wait for
 

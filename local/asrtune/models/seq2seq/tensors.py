@@ -1,21 +1,43 @@
 """A batch as a network takes it, and its loss."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from asrtune.models.attention import Offsets
-from asrtune.models.precision import halved
+from asrtune.models.ops import halved
 from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
-from asrtune.models.seq2seq.silence import Layout
+from asrtune.models.window import ABRIDGED_SILENCE_SECONDS
 
+_EDGE_SECONDS = 0.2  # the window's last frames draw much attention, so each stands only for itself
 NO_TARGET = -1  # counts for nothing in the loss
 _LOSS_ROWS = {"cpu": 8, "cuda": 2048}  # a CPU's stay in its cache
 
 
-class Sound(NamedTuple):
+class Layout(NamedTuple):
+    positions: Tensor  # (windows, frames)
+    bias: Tensor  # (1, 1, 1, frames), added to the attention paid to each frame
+
+
+def abridge(frames: int, full_frames: int, frame_seconds: float, phases: Sequence[float]) -> Layout:
+    """Each window's phase, from 0 to 1, shifts the positions that are sampled."""
+    silent, edge = (round(s / frame_seconds) for s in (ABRIDGED_SILENCE_SECONDS, _EDGE_SECONDS))
+    first, count = frames - silent, silent - edge
+    sampled = slice(first, first + count)
+    stride = (full_frames - edge - first) / count
+    positions = torch.arange(frames).repeat(len(phases), 1)
+    steps = torch.arange(count) + torch.tensor(phases, dtype=torch.float64)[:, None]
+    positions[:, sampled] = first + (stride * steps).long()
+    positions[:, sampled.stop :] += full_frames - frames
+    bias = torch.zeros(1, 1, 1, frames)
+    bias[..., sampled] = math.log(stride)
+    return Layout(positions, bias)
+
+
+class EncoderInputs(NamedTuple):
     """Windows of one length. An encoder has no mask, so padding would change what it hears."""
 
     audio: Tensor  # (windows, samples)
@@ -35,7 +57,7 @@ class Sound(NamedTuple):
         )
 
 
-class Text(NamedTuple):
+class DecoderInputs(NamedTuple):
     """What a decoder is fed and should write, for all groups laid end to end."""
 
     tokens: Tensor

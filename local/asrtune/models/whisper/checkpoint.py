@@ -8,7 +8,7 @@ from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneratio
 
 from asrtune.errors import UserError
 from asrtune.models.pretrained import load_pretrained
-from asrtune.models.whisper.family import Settings
+from asrtune.models.whisper.config import Settings
 
 _TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt",

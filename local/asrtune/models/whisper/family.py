@@ -4,22 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asrtune.config import Section, Share
-from asrtune.models.family import Family, Labeller
+from asrtune.models.family import Family
+from asrtune.models.runtime import Stock
 from asrtune.models.source import read_json
-from asrtune.models.stock import Stock
-from asrtune.models.whisper.converted import CTranslate2
+from asrtune.models.targets import TargetEncoder
+from asrtune.models.whisper.config import Settings
+from asrtune.models.whisper.ct2_conversion import CTranslate2
 from asrtune.models.whisper.stock import example, transcribe
 
 if TYPE_CHECKING:
-    from asrtune.models.recogniser import Recogniser
-
-
-class Settings(Section):
-    lang_token: str | None = None
-    dropout: Share = 0
-    attention_dropout: Share = 0
-    activation_dropout: Share = 0
+    from asrtune.models.base import AsrModel
 
 
 class Whisper(Family):
@@ -48,16 +42,16 @@ class Whisper(Family):
         sizes = ("small", "large-v3-turbo", "large-v3") if on_gpu else ("tiny", "base", "small")
         return [f"openai/whisper-{size}" for size in sizes]
 
-    def load_labeller(
+    def load_target_encoder(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
-    ) -> Labeller:
-        from asrtune.models.whisper.labels import WhisperLabeller
+    ) -> TargetEncoder:
+        from asrtune.models.whisper.targets import WhisperTargetEncoder
 
-        return WhisperLabeller(folder, Settings(**model_conf).lang_token)
+        return WhisperTargetEncoder(folder, Settings(**model_conf).lang_token)
 
-    def load_recogniser(
+    def load_model(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
-    ) -> "Recogniser":
-        from asrtune.models.whisper.recogniser import WhisperRecogniser
+    ) -> "AsrModel":
+        from asrtune.models.whisper.model import WhisperAsrModel
 
-        return WhisperRecogniser(folder, Settings(**model_conf))
+        return WhisperAsrModel(folder, Settings(**model_conf))

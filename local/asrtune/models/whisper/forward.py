@@ -4,21 +4,49 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu
 
-from asrtune.models.fusing import fusible
-from asrtune.models.precision import halved
+from asrtune.models.ops import fusible, halved
 from asrtune.models.seq2seq.fixed_shapes import in_fixed_shapes
 from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, run
-from asrtune.models.seq2seq.tensors import Sound, Text, summed_cross_entropy
-from asrtune.models.whisper.features import LogMel
+from asrtune.models.seq2seq.tensors import DecoderInputs, EncoderInputs, summed_cross_entropy
 
+_DYNAMIC_RANGE = 8.0  # in log10 of power
 LORA_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
 
+class LogMel(nn.Module):
+    filters: Tensor
+    taper: Tensor
+
+    def __init__(self, extractor: Any) -> None:
+        super().__init__()
+        self.hop_length: int = extractor.hop_length
+        self.bins: int = extractor.feature_size
+        filters = torch.from_numpy(extractor.mel_filters.T).float()
+        self.register_buffer("filters", filters.contiguous(), persistent=False)
+        self.register_buffer("taper", torch.hann_window(extractor.n_fft), persistent=False)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """(clips, samples) to (clips, bins, frames). Always fp32: power underflows in half."""
+        with torch.autocast(audio.device.type, enabled=False):
+            spectrum = torch.stft(
+                audio, len(self.taper), self.hop_length, window=self.taper, return_complex=True
+            )[..., :-1]
+            power = spectrum.real.square() + spectrum.imag.square()
+            log_mel = (self.filters @ power).clamp(min=1e-10).log10()
+            floor = log_mel.amax(dim=(1, 2), keepdim=True) - _DYNAMIC_RANGE
+            return (torch.maximum(log_mel, floor) + 4) / 4
+
+
 def loss(
-    network: Any, log_mel: LogMel, audio: Sequence[Sound] | Ragged, text: Text, recompute: bool
+    network: Any,
+    log_mel: LogMel,
+    audio: Sequence[EncoderInputs] | Ragged,
+    text: DecoderInputs,
+    recompute: bool,
 ) -> Tensor:
     """`audio` is as the batch has it, or as `embed_in_fixed_shapes` has made it."""
     frames = audio if isinstance(audio, Ragged) else embed(network, log_mel, audio)
@@ -26,7 +54,7 @@ def loss(
     return summed_cross_entropy(logits, text.targets)
 
 
-def embed(network: Any, log_mel: LogMel, sounds: Sequence[Sound]) -> Ragged:
+def embed(network: Any, log_mel: LogMel, sounds: Sequence[EncoderInputs]) -> Ragged:
     """Return the input of the encoder's layers. Stock code would demand exactly 3,000 frames."""
     encoder, groups = network.model.encoder, []
     for sound in sounds:
@@ -39,8 +67,8 @@ def embed(network: Any, log_mel: LogMel, sounds: Sequence[Sound]) -> Ragged:
 
 
 def embed_in_fixed_shapes(
-    network: Any, log_mel: LogMel, sounds: Sequence[Sound], text: Text
-) -> tuple[Ragged, Text] | None:
+    network: Any, log_mel: LogMel, sounds: Sequence[EncoderInputs], text: DecoderInputs
+) -> tuple[Ragged, DecoderInputs] | None:
     """Return None if the attention for fixed shapes cannot serve this network."""
     config = network.config
     if config.attention_dropout or config.d_model // config.encoder_attention_heads % 8:

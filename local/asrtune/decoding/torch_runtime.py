@@ -1,0 +1,121 @@
+"""Decoding in torch."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from accelerate import Accelerator
+
+from asrtune.config import DecodeConfig
+from asrtune.corpus.audio import SAMPLE_RATE, Wave
+from asrtune.corpus.datadir import Utterance
+from asrtune.decoding.batching import decode_clips
+from asrtune.decoding.device import DeviceSetup, compute_dtype, free_bytes, out_of_memory_remedy
+from asrtune.models.base import AsrModel
+from asrtune.models.hypothesis import Hypothesis
+from asrtune.models.ops import plain_linear_layers
+from asrtune.models.runtime import Runtime
+from asrtune.models.targets import TargetEncoder
+from asrtune.models.window import Padding
+from asrtune.progress import Meter
+
+_MAX_BATCH_SECONDS = {"cpu": 240.0, "cuda": 3840.0}
+_USABLE_MEMORY_SHARE = 0.6  # the rest is for what the allocator and the estimate leave out
+
+
+@dataclass
+class TorchRuntime:
+    """A `Runtime`, which also decodes prepared utterances of any length."""
+
+    model: AsrModel
+    accelerator: Accelerator | DeviceSetup
+    config: DecodeConfig
+    identify: bool = False  # the language of each clip
+    memory_remedy: str = "a smaller --model, or --set decode.beam_size=1"
+    _fitting_seconds: float = field(default=math.inf, init=False)  # lowered when memory runs out
+
+    def __call__(
+        self,
+        utterances: Sequence[Utterance],
+        padding: Padding,
+        meter: Meter,
+        fast: Runtime | None = None,
+    ) -> dict[str, Hypothesis]:
+        """By id. A clip longer than the model's window is decoded whole, whatever `fit` is.
+
+        The others go to `fast`, if that is given.
+        """
+        full, texts = self.target_encoder.window_seconds, {}
+        fitting = [u for u in utterances if u.seconds <= full]
+        method = partial(self.transcribe, abridged=True) if padding == "abridged" else None
+        with self._decoding():  # so that the weights are prepared once, and not for each batch
+            for u in (u for u in utterances if u.seconds > full):
+                texts[u.id] = self.model.transcribe_long(u.load(), u.lang, self.config)
+                meter.advance()
+            for u, transcript in decode_clips(fast or self, fitting, padding, method):
+                texts[u.id] = transcript
+                meter.advance()
+        return texts
+
+    @property
+    def target_encoder(self) -> TargetEncoder:
+        return self.model.target_encoder
+
+    @property
+    def batch_seconds(self) -> float:
+        """The setting, or else as much as the memory that is free now can hold."""
+        device = self.accelerator.device
+        seconds = self.config.batch_seconds or _MAX_BATCH_SECONDS[device.type]
+        if device.type == "cuda" and not self.config.batch_seconds:
+            needed = self.model.decoding_bytes_per_second(self.config)
+            seconds = min(seconds, _USABLE_MEMORY_SHARE * free_bytes(device) / needed)
+        return min(seconds, self._fitting_seconds)
+
+    def transcribe(
+        self, windows: Sequence[Wave], lang: str, abridged: bool = False
+    ) -> list[Hypothesis]:
+        def decode(some: Sequence[Wave]) -> list[Hypothesis]:
+            return self.model.transcribe(some, lang, self.config, abridged, self.identify)
+
+        with self._decoding():
+            return self._within_memory(decode, windows)
+
+    def transcribe_timed(self, windows: Sequence[Wave], lang: str) -> list[Hypothesis]:
+        decode = partial(self.model.transcribe_timed, lang=lang, config=self.config)
+        with self._decoding():
+            return self._within_memory(decode, windows)
+
+    def detect(self, window: Wave) -> str:
+        with self._decoding():
+            (heard,) = self.model.transcribe([window], "en", self.config.greedy(), identify=True)
+        return heard.detected
+
+    def _within_memory(
+        self, decode: Callable[[Sequence[Wave]], list[Hypothesis]], windows: Sequence[Wave]
+    ) -> list[Hypothesis]:
+        """Decode a batch, in halves if it does not fit. Later batches then start at that size."""
+        if len(windows) < 2:
+            return decode(windows)
+        seconds = sum(map(len, windows)) / SAMPLE_RATE
+        if seconds <= self._fitting_seconds:
+            with suppress(torch.OutOfMemoryError):  # whose traceback holds the memory until here
+                return decode(windows)
+            self._fitting_seconds = seconds / 2
+        halves = windows[: len(windows) // 2], windows[len(windows) // 2 :]
+        return [found for half in halves for found in self._within_memory(decode, half)]
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """A CPU decodes in fp32, as stock runtimes do there."""
+        on_cpu = self.accelerator.device.type == "cpu"
+        dtype = torch.float32 if on_cpu else compute_dtype(self.accelerator)
+        with (
+            out_of_memory_remedy(self.memory_remedy),
+            plain_linear_layers(self.model.eval(), dtype),
+            torch.inference_mode(),
+            nullcontext() if on_cpu else self.accelerator.autocast(),
+        ):
+            yield
