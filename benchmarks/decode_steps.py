@@ -27,7 +27,7 @@ from asrtune.decoding.batching import batches
 from asrtune.decoding.device import compute_dtype, start_accelerator
 from asrtune.decoding.torch_runtime import TorchRuntime
 from asrtune.models.ops import fused
-from asrtune.models.seq2seq import generation
+from asrtune.models.seq2seq import repetition
 from asrtune.models.whisper.config import Settings
 from asrtune.models.whisper.model import WhisperAsrModel
 from steps import Timing, add_peak_options, attempt, now, peak_rate
@@ -87,7 +87,7 @@ def main() -> None:
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    generation.TEMPERATURES = ()  # type: ignore[assignment]
+    repetition.repeats = lambda tokens: False
     speech = np.concatenate([clip.audio for clip in owsm_adapt.demo_clips()])
     audio = list(np.resize(speech, (args.windows, _WINDOW_SECONDS * SAMPLE_RATE)))
     peak = peak_rate(args)

@@ -12,6 +12,7 @@ import tarfile
 from collections.abc import Iterable
 from importlib.metadata import distribution
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -30,12 +31,12 @@ ON_HOST = (
 # What stages 1 to 5, the tests of tests/gpu, and ESPnet's task for OWSM import besides.
 NEEDED = (
     "anyascii", "av", "kaldiio", "langcodes", "language-data", "pydantic", "pysubs2", "rapidfuzz",
-    "soundfile", "soxr", "unicode-rbnf", "webencodings",
+    "silero-vad", "soundfile", "soxr", "unicode-rbnf", "webencodings",
     "espnet", "espnet-tts-frontend", "humanfriendly", "hydra-core", "jamo", "librosa",
     "torch-complex", "typeguard",
 )  # fmt: skip
 # These ask for more than is imported here. A release of typer may or may not bring pydantic.
-_NEEDS_IGNORED = ("espnet", "typer")
+_NEEDS_IGNORED = ("espnet", "silero-vad", "typer")
 _NOT_IMPORTED = ("espnet-g2p-en", "pypinyin")
 _GLIBC_MINORS = range(17, 36)
 
@@ -73,6 +74,15 @@ def gather_wheels(names: Iterable[str], python: str, folder: Path) -> None:
         subprocess.run([sys.executable, "-m", "pip", *words, "--quiet", "--no-deps"], check=True)
 
 
+def drop_unused_copies(wheel: Path) -> None:
+    """Silero's wheel has its model in several forms, and asrtune reads only the safetensors."""
+    with ZipFile(wheel) as whole:
+        kept = {n: whole.read(n) for n in whole.namelist() if not n.endswith((".jit", ".onnx"))}
+    with ZipFile(wheel, "w", ZIP_DEFLATED) as smaller:
+        for name, content in kept.items():
+            smaller.writestr(name, content)
+
+
 def gather_models(archive: Path) -> None:
     """Pack the small files of each model as the hub's cache has them."""
     with tarfile.open(archive, "w:xz", dereference=True) as packed:
@@ -95,6 +105,8 @@ def main() -> None:
     on_host = with_needs(ON_HOST, without=map(canonicalize_name, args.also))
     lacking = with_needs([*NEEDED, *args.also], without=[*on_host, *_NOT_IMPORTED])
     gather_wheels(lacking, args.python, wheels)
+    for wheel in wheels.glob("silero_vad-*.whl"):
+        drop_unused_copies(wheel)
     gather_models(args.kit / "models.tar.xz")
     size = sum(file.stat().st_size for file in args.kit.rglob("*") if file.is_file())
     print(f"{args.kit}: {len(lacking)} wheels and the models' small files, {size / 2**20:.1f} MiB")

@@ -10,6 +10,7 @@ import time
 from contextlib import chdir, contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -22,9 +23,12 @@ from asrtune.config import AugmentConfig, DecodeConfig
 from asrtune.corpus.audio import to_wave
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.corpus.media import decode
+from asrtune.decoding.device import place
+from asrtune.decoding.torch_runtime import TorchRuntime
 from asrtune.experiment import candidates
 from asrtune.experiment.options import configure
 from asrtune.files import file_digest
+from asrtune.progress import Meter
 from asrtune.recipe import as_pairs
 from asrtune.scoring.error_rate import score
 from asrtune.scoring.normalise import normalise
@@ -151,6 +155,14 @@ def tables(chosen, *names):
     """By split and name."""
     folders = sorted(p for p in chosen.data.iterdir() if (p / "text").exists())
     return {(f.name, name): read_values(f / name) for f in folders for name in names}
+
+
+def decode_long(model, audio):
+    """As stage 4 decodes a clip that is longer than the model's window."""
+    clip = SimpleNamespace(id="u", seconds=len(audio) / 16000, lang="it", load=lambda: audio)
+    assert clip.seconds > model.target_encoder.window_seconds
+    runtime = TorchRuntime(model, place(False, "fp32"), GREEDY)
+    return runtime.decode_utterances([clip], "full", Meter("long", 1))["u"]
 
 
 def digests(chosen, name):

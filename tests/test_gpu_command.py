@@ -39,5 +39,5 @@ def test_it_carries_on_past_a_part_that_fails_or_overruns(tmp_path, monkeypatch)
 
 def test_the_kit_has_what_training_needs_and_nothing_that_only_exports_need():
     lacking = gpu_kit.with_needs(gpu_kit.NEEDED, without=gpu_kit.with_needs(gpu_kit.ON_HOST))
-    assert lacking >= {"av", "pydantic-core", "cffi", "marisa-trie", "espnet"}
-    assert not lacking & {"torch", "numpy", "ctranslate2", "datasets", "silero-vad"}
+    assert lacking >= {"av", "pydantic-core", "cffi", "marisa-trie", "espnet", "silero-vad"}
+    assert not lacking & {"torch", "numpy", "ctranslate2", "datasets", "onnxruntime"}

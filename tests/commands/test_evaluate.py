@@ -1,6 +1,7 @@
 """`asrtune evaluate`."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -50,7 +51,7 @@ def test_it_gives_stage_5s_figures_and_ends_with_the_line_to_train_the_best(trai
         assert row.items() >= (scores[system] | {"seen_clips": 0}).items() and row["seconds"] > 0
     assert (models[0]["rank"], models[0]["gain_of_best"]["verdict"]) == (3, "better")
     logs = "".join(log.read_text() for log in trained.workdir.glob("exp/evaluate_it/log/ev*.log"))
-    assert f" {TINY}\n" not in logs and " t\n" in logs  # stage 4 has decoded the base model
+    assert re.findall(r"progress: 0 10 (.*)", logs) == [mini.name]  # stage 4 has done the others
 
     again = asrtune(trained.workdir, *words)
     *_, title, command = again.stdout.splitlines()
@@ -60,6 +61,13 @@ def test_it_gives_stage_5s_figures_and_ends_with_the_line_to_train_the_best(trai
     assert shlex.split(command) == [str(ROOT / "run.sh"), *options]
     assert read_values(trained.data / "train/text") == before
     assert experiment(trained.workdir).tag == "t"
+
+
+def test_with_no_cache_it_gives_the_same_figures(trained, tmp_path):
+    (row,) = evaluated(tmp_path, trained.folder, data=trained.workdir / "my clips.csv")["models"]
+    assert (
+        row.items() >= read_json(trained.folder / "results.json")["sets"]["test"]["tuned"].items()
+    )
 
 
 def test_clips_that_a_model_or_its_parent_was_trained_on_count_for_none(trained, tmp_path):

@@ -14,8 +14,8 @@ from asrtune.corpus.audio import padded
 from asrtune.decoding.pipeline import Pipeline
 from asrtune.errors import UserError
 from asrtune.models.hypothesis import Hypothesis, Segment
+from asrtune.models.seq2seq import repetition
 from asrtune.models.seq2seq.repetition import before_repeats, stutters
-from asrtune.models.whisper import ct2_runtime
 from asrtune.models.whisper.family import Whisper
 from asrtune.scoring.checks import median_boundary_error
 from asrtune.scoring.error_rate import score
@@ -77,7 +77,7 @@ def test_timestamps_in_torch_are_those_of_ctranslate2(listener, tiny, recording)
 
 def test_text_is_not_cut_at_224_tokens(miniature, tmp_path, monkeypatch):
     for test in ("repeats", "stutters"):
-        monkeypatch.setattr(ct2_runtime, test, lambda *_: False)
+        monkeypatch.setattr(repetition, test, lambda *_: False)
     Whisper().fast_path.convert(miniature(TINY, positions=448), tmp_path / "converted")
     runtime = Whisper().fast_path.load(tmp_path / "converted", {}, 1, "fp32")
     runtime.target_encoder.text = lambda tokens: "a" * len(tokens)

@@ -7,7 +7,7 @@ from accelerate.utils import send_to_device
 
 from asrtune.config import DecodeConfig
 from asrtune.decoding.torch_runtime import TorchRuntime
-from asrtune.models.seq2seq import generation
+from asrtune.models.seq2seq import repetition
 from helpers import TINY
 from on_device import clips, load, ready_to_train, windows
 from pretend_cuda import counting
@@ -56,7 +56,7 @@ def test_a_token_casts_no_weight_and_eight_wait_once(
     mini, small_owsm, monkeypatch, kind, method, search, timed
 ):
     """By the difference between texts of 8 tokens and of 24. Random weights end none sooner."""
-    monkeypatch.setattr(generation, "TEMPERATURES", ())
+    monkeypatch.setattr(repetition, "repeats", lambda tokens: False)
     model, tallies = load(mini if kind == "whisper" else small_owsm("v3.1")), []
     accelerator, _ = ready_to_train(model, method)
     decoder = TorchRuntime(model, accelerator, DecodeConfig(**search))

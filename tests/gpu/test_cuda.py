@@ -15,9 +15,9 @@ from asrtune import api, cli
 from asrtune.config import DecodeConfig
 from asrtune.decoding import gpu, torch_runtime
 from asrtune.decoding.device import start_accelerator
+from asrtune.decoding.pipeline import Pipeline
 from asrtune.decoding.torch_runtime import TorchRuntime
 from asrtune.errors import UserError
-from asrtune.models.seq2seq import generation
 from asrtune.models.whisper.model import WhisperAsrModel
 from asrtune.training import memory
 from helpers import (
@@ -50,7 +50,6 @@ def small(request):
 @pytest.fixture
 def prepared(tmp_path, small, monkeypatch):
     monkeypatch.setitem(memory._MAX_MICRO_BATCH_SECONDS, "cuda", 30.0)  # for a quick trial
-    monkeypatch.setattr(generation, "TEMPERATURES", (1.0,))  # random weights loop at every one
     splits = ["train"] * 8 + ["valid"] * 2 + ["test"] * 2
     corpus = write_corpus(tmp_path / "corpus.csv", SENTENCES[:12], splits)
 
@@ -187,8 +186,7 @@ def test_beams_timestamps_and_long_recordings_are_decoded(small, kind, search):
     decoder = TorchRuntime(model, accelerator, DecodeConfig(**search), identify=True)
     assert all(found.text and found.detected for found in decoder.transcribe(clips(2, 3), "it"))
     assert len(decoder.transcribe_timed(clips(30), "it")) == 1
-    with decoder._decoding():
-        assert model.transcribe_long(*clips(31), "it", DecodeConfig()).text
+    assert Pipeline(decoder, "it", 0)(*clips(31)).seconds == 31
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

@@ -19,13 +19,13 @@ from asrtune.models.ctc.forward import logits
 from asrtune.models.ctc.head import nearest
 from asrtune.models.ctc.network import extract
 from asrtune.models.ctc.vocabulary import read_vocabulary
-from asrtune.models.ctc_search import chunks, frames_needed
+from asrtune.models.ctc_search import frames_needed
 from asrtune.models.source import ModelSource
 from asrtune.models.window import Masks, TrainSegment, Window
 from asrtune.scoring.error_rate import score
 from asrtune.training.weights import make_trainable
 from ctc_models import HEADLESS, KINDS, WAV2VEC2
-from helpers import DEMO, GREEDY, SENTENCES, speech
+from helpers import DEMO, GREEDY, SENTENCES, decode_long, speech
 
 ITALIAN = [DEMO[name]["text"] for name in SENTENCES]
 RUSSIAN = ["Съешь же ещё этих мягких булок.", "Выпей чаю, да ещё этих булок!"] * 20
@@ -282,25 +282,15 @@ def test_a_setting_that_the_model_lacks_is_refused(small_ctc):
         Ctc().load_model(small_ctc("granite"), {"layerdrop": 0.1})
 
 
-@given(st.integers(1, 3_000_000))
-def test_the_kept_parts_of_chunks_tile_a_recording(samples):
-    position = 0
-    for heard, skipped, kept in chunks(samples):
-        assert heard.start + skipped == position
-        position = position + kept if kept else min(heard.stop, samples)
-    assert position == samples
-
-
 @torch.no_grad()
 def test_words_of_a_long_recording_lie_where_they_were_spoken(real):
-    """One clip straddles the end of the first chunk."""
     model, clip = Ctc().load_model(real, {}), speech(SENTENCES[3])
     audio, starts = np.zeros(42 * 16000, np.float32), (1, 19.3, 37)
     for start in starts:
         audio[round(start * 16000) :][: len(clip)] = clip
     (alone,), found = (
         model.transcribe([clip], "it", GREEDY),
-        model.transcribe_long(audio, "it", GREEDY),
+        decode_long(model, audio),
     )
     assert " ".join(word.text for word in found.words) == found.text
     for start in starts:

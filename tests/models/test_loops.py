@@ -5,7 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrtune.models.seq2seq.generation import search_without_loops
+from asrtune.models.seq2seq.generation import RepetitionPenalty
+from asrtune.models.seq2seq.repetition import without_loops
 from asrtune.models.seq2seq.search import TOKENS_BETWEEN_READS, search
 
 END, LIMIT = 0, 100
@@ -33,18 +34,31 @@ class Scripted:
         self.scripts = [self.scripts[row] for row in rows]
 
 
-def decode(*scripts):
-    def start(chosen):
-        return Scripted(scripts[n] for n in chosen)
+def decode(*scripts, seconds=30):
+    def attempt(chosen, is_penalised):
+        decoder = Scripted(scripts[n] for n in chosen)
+        decoder = RepetitionPenalty(decoder) if is_penalised else decoder
+        return search(decoder, [5], END, [LIMIT] * len(chosen), beam_size=1)
 
-    return search_without_loops(start, [5], END, [LIMIT] * len(scripts), beam_size=1)
+    return without_loops(attempt, [LIMIT] * len(scripts), [seconds] * len(scripts), str)
 
 
 def test_a_loop_is_decoded_again_whatever_its_batch():
     (plain, mended, _), looped = decode([7, 8, END], [7, 9], [4])
-    assert (plain, looped) == ((7, 8), [1, 2])
-    assert mended[:2] == (7, 9) and len(mended) < 20
+    assert (plain, mended, looped) == ((7, 8), (7, 9, 1), [1, 2])
     assert decode([7, 9]) == ([mended], [0])
+
+
+def test_a_loop_that_ends_by_itself_is_one_if_nobody_could_say_it_so_fast():
+    (mended,), looped = decode([*(3, 4) * 40, END], seconds=2)
+    assert looped == [0] and mended[:12] == (3, 4) * 6 and len(mended) < 81
+
+
+@given(st.lists(st.integers(2, 4), min_size=1, max_size=3))
+def test_the_second_attempt_never_writes_a_long_run_twice(phrase):
+    (tokens,) = search(RepetitionPenalty(Scripted([phrase * 40])), [5], END, [LIMIT], beam_size=1)
+    runs = [tokens[n : n + 12] for n in range(len(tokens) - 11)]
+    assert len(set(runs)) == len(runs)
 
 
 def test_repeated_speech_and_a_text_that_fills_the_window_are_no_loops():

@@ -1,6 +1,5 @@
 """OWSM beside ESPnet's own forward pass and decoding, on small models of the published kinds."""
 
-import re
 import shutil
 from itertools import groupby, product
 
@@ -20,12 +19,12 @@ from asrtune.errors import UserError
 from asrtune.models.lora import add_adapters
 from asrtune.models.owsm.family import Owsm
 from asrtune.models.owsm.joint import JointDecoder
-from asrtune.models.owsm.long import transcribe_long
 from asrtune.models.seq2seq.timestamps import TimestampRules
 from asrtune.models.window import TrainSegment, Window
+from asrtune.scoring.error_rate import score
 from asrtune.training.examples import Example
 from asrtune.training.weights import set_weights
-from helpers import GREEDY, epoch, sampler
+from helpers import GREEDY, decode_long, epoch, sampler
 
 KINDS = pytest.mark.parametrize("kind", owsm_models.KINDS)
 
@@ -198,58 +197,21 @@ def test_timestamps_follow_the_rules_of_stock_decoding(random):
             break
 
 
-class Reciting:
-    device = torch.device("cpu")
-
-    def __init__(self, tokens, size):
-        self.tokens, self.size = iter(tokens), size
-
-    def advance(self, _):
-        return torch.full((1, self.size), -9.0).index_fill(1, torch.tensor([next(self.tokens)]), 0)
-
-    def keep(self, rows, clips):
-        pass
+def test_a_long_recording_gets_all_of_its_sentences(memorised_owsm, owsm_clips):
+    clips = owsm_clips[:16]
+    audio = np.concatenate([padded(clip.audio, 3) for clip in clips])
+    found = decode_long(load(memorised_owsm), audio)
+    assert found.segments[0].start < 3 and found.segments[-1].end > 45
+    assert (
+        score({"": " ".join(c.text for c in clips)}, {"": found.text}, "it").total.rate("cer") < 60
+    )
 
 
-@given(st.lists(st.tuples(st.floats(0.1, 3), st.floats(0.5, 20)), min_size=1, max_size=9))
-def test_every_sentence_of_a_long_recording_is_written_once(target_encoder, owsm_clips, layout):
-    """By a decoder that is always right, and writes nonsense for speech that is cut off."""
-    times = np.cumsum(layout).reshape(-1, 2)
-    sentences = [TrainSegment(c.text, *span) for c, span in zip(owsm_clips, times, strict=False)]
-
-    def listen(window):
-        now, heard = window[0], []  # each sample holds its own time
-        for text, start, end in ((s.text, s.start - now, s.end - now) for s in sentences):
-            if -0.05 < start < 29.9:
-                heard.append(TrainSegment(text if end <= 30 else "e e", max(start, 0), end))
-        silence = [TrainSegment("", 0, 30)]
-        tokens = target_encoder.labels(Window(None, heard or silence, "it", timestamps=True)).tokens
-        return lambda _: Reciting(tokens[3:], target_encoder.specials.prompt + 1)
-
-    clock = np.arange(times[-1, 1] * 16000, dtype=np.float32) / 16000
-    found = transcribe_long(clock, listen, target_encoder, "it", beam_size=1, max_tokens=500)
-    assert found.text == " ".join(sentence.text for sentence in sentences)
-
-
-@torch.no_grad()
-def test_a_long_recording_gets_the_text_of_stock_decode_long(small_owsm, owsm_clips):
-    model, audio = load(small_owsm("v4")), np.concatenate([c.audio for c in owsm_clips[:30]])
-    stock = owsm_models.stock(small_owsm("v4"), lang_sym="<ita>", beam_size=1, maxlenratio=-12.0)
-    model.framing = model.framing._replace(full_frames=12)  # random weights never end a text
-    for network in (model.network, stock.s2t_model):
-        network.decoder.output_layer.bias[model.target_encoder.times] -= (
-            9  # and would write only times
-        )
-    expected = re.sub(r"<\w+>|\s", "", "".join(text for _, _, text in stock.decode_long(audio)))
-    assert model.transcribe_long(audio, "it", GREEDY).text.replace(" ", "") == expected != ""
-
-
-@torch.no_grad()
-def test_owsm_ctc_hears_a_long_recording_whole(small_owsm, owsm_clips):
-    model, audio = load(small_owsm("ctc")), np.concatenate([clip.audio for clip in owsm_clips])
-    first, long = (model.transcribe_long(a, "it", GREEDY).text for a in (audio[:384_000], audio))
-    assert model.transcribe([padded(audio[:384_000], 30)], "it", GREEDY)[0].text.endswith(first)
-    assert long[:50] == first[:50] and len(long) > 2 * len(first)
+def test_owsm_ctc_decodes_a_long_recording_whole(small_owsm, owsm_clips):
+    audio = np.concatenate([clip.audio for clip in owsm_clips])
+    found = decode_long(load(small_owsm("ctc")), audio)
+    assert " ".join(word.text for word in found.words) == found.text
+    assert found.words[0].start < 5 and found.words[-1].end > len(audio) / 16000 - 5
 
 
 @torch.no_grad()

@@ -8,12 +8,13 @@ from transformers import AutoTokenizer, WhisperFeatureExtractor, pipeline
 from asrtune.config import DecodeConfig, LoraConfig
 from asrtune.errors import UserError
 from asrtune.models.lora import add_adapters
+from asrtune.models.seq2seq.repetition import repeats
 from asrtune.models.seq2seq.tensors import abridge
 from asrtune.models.source import ModelSource
 from asrtune.models.whisper.family import Whisper
 from asrtune.models.window import Masks, TrainSegment, Window
 from asrtune.scoring.error_rate import score
-from helpers import DEMO, GREEDY, SENTENCES, TINY, speech
+from helpers import DEMO, GREEDY, SENTENCES, TINY, decode_long, speech
 
 TURBO, ENGLISH = "openai/whisper-large-v3-turbo", "openai/whisper-tiny.en"
 
@@ -152,14 +153,10 @@ def test_an_abridged_window_accounts_for_every_frame_of_a_full_one(seconds, phas
     assert bias.exp().sum().item() == pytest.approx(1500)
 
 
-@torch.no_grad()
-def test_a_loop_in_a_long_recording_is_marked(model, mini, monkeypatch):
+def test_a_loop_in_a_long_recording_is_marked_and_mended(miniature):
     audio = np.concatenate([speech("demo-congrats")] * 2)[: 31 * 16000]
-    with torch.inference_mode():
-        assert not model.transcribe_long(audio, "it", GREEDY).looped
-        # The miniature has too few positions to repeat itself as often as a real loop does.
-        monkeypatch.setattr("asrtune.models.whisper.model._LOOP_COMPRESSION_RATIO", 1.2)
-        assert Whisper().load_model(mini, {}).transcribe_long(audio, "it", GREEDY).looped
+    found = decode_long(Whisper().load_model(miniature(TINY, positions=160), {}), audio)
+    assert found.looped and not repeats(found.text.split())
 
 
 @torch.no_grad()
@@ -204,9 +201,8 @@ def test_a_transcript_does_not_depend_on_its_batch(model, beam_size, abridged):
 @torch.no_grad()
 def test_a_clip_over_30_seconds_is_decoded_whole(model):
     names = ["demo-congrats", "vm-options"]
-    text = model.transcribe_long(
-        np.concatenate([speech(name) for name in names]), "it", GREEDY
-    ).text
+    text, looped, *_ = decode_long(model, np.concatenate([speech(name) for name in names]))
+    assert not looped
     reference = " ".join(DEMO[name]["text"] for name in names)
     assert score({"u": reference}, {"u": text}, "it").total.rate("cer") < 20
 

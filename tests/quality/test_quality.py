@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import forms
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.corpus.numbers import numbers_among, parse_column
+from asrtune.decoding import cache
 from asrtune.decoding.torch_runtime import TorchRuntime
 from asrtune.errors import UserError
 from asrtune.experiment.phases import PhasePlanner
-from asrtune.quality import decode_cache
 from asrtune.quality.scores import agreement, read_table
 from helpers import DEMO, SENTENCES, TINY, audio_path, experiment, prepare, run_stages, write_corpus
 
@@ -103,7 +103,7 @@ def test_scoring_resumes_and_takes_several_families(
 ):
     models = json.dumps([str(small_ctc("wav2vec2")), str(small_owsm("v3.1"))])
     chosen = experiment(tmp_path, f"quality.models={models}", data=corpus, lang="it", model=TINY)
-    transcribe, heard = TorchRuntime.__call__, []
+    transcribe, heard = TorchRuntime.decode_utterances, []
 
     def die_once(self, clips, *rest):
         heard.append(len(clips))
@@ -111,8 +111,8 @@ def test_scoring_resumes_and_takes_several_families(
             raise KeyboardInterrupt
         return transcribe(self, clips, *rest)
 
-    monkeypatch.setattr(decode_cache, "_CLIPS_PER_SHARD", 8)
-    monkeypatch.setattr(TorchRuntime, "__call__", die_once)
+    monkeypatch.setattr(cache, "_CLIPS_PER_SHARD", 8)
+    monkeypatch.setattr(TorchRuntime, "decode_utterances", die_once)
     with pytest.raises(KeyboardInterrupt):
         run_stages(chosen, *SCORING)
     run_stages(chosen, *SCORING)

@@ -2,8 +2,9 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from asrtune.config import DecodeConfig
 from asrtune.contents import user_cache
@@ -18,6 +19,9 @@ from asrtune.models.registry import family_of
 from asrtune.models.resolving import model_named, resolve_model
 from asrtune.models.runtime import FastPath, Precision, Runtime
 from asrtune.models.source import ModelSource
+
+if TYPE_CHECKING:
+    from asrtune.decoding.torch_runtime import TorchRuntime
 
 
 def load(
@@ -42,7 +46,6 @@ def load(
     if config.search.keys() - family.decoding_keys(source.folder):
         raise UserError(f"{source.name} is decoded greedily. Leave out the beam size.")
 
-    runtime: Runtime
     fast = family.fast_path
     is_converted = bool(fast and fast.is_converted(source.folder))
     on_gpu = device == "cuda" or (not device and not is_converted and bool(visible_gpus()))
@@ -52,23 +55,49 @@ def load(
         raise UserError(
             f"{source.name} is decoded on a CPU. For a GPU, name the model's own folder."
         )
+    runtime: Runtime
     if fast and not on_gpu:
-        folder = source.folder if is_converted else _converted(source, fast)
-        runtime = fast.load(
-            folder, conf, beam_size, precision or ModelMetadata.read(folder).precision
-        )
+        runtime = load_fast_runtime(source, conf, config, precision, user_cache())
     elif precision == "int8":
         raise UserError("int8 is for Whisper on a CPU. Leave out the precision.")
     else:
-        from asrtune.decoding.device import place
-        from asrtune.decoding.torch_runtime import TorchRuntime
-
         source.fetch_weights(family.extra_weights(conf))
-        placement = place(on_gpu, precision or "auto")
-        network = family.load_model(source.folder, conf).to(placement.device)
-        runtime = TorchRuntime(network, placement, config, memory_remedy="--device cpu")
+        runtime = load_torch_runtime(source, conf, config, on_gpu, precision or "auto")
+        runtime.memory_remedy = "--device cpu"
     validated = metadata.short_window_seconds if lang in metadata.languages else 0
     return Pipeline(runtime, lang, {"short": math.inf, "full": 0, None: validated}[window])
+
+
+def load_torch_runtime(
+    source: ModelSource,
+    model_conf: Mapping[str, Any],
+    config: DecodeConfig,
+    on_gpu: bool,
+    precision: str,
+    vocabulary: Path | None = None,
+) -> "TorchRuntime":
+    """Load a model onto its device. Only this imports torch, so a job with no work ends at once."""
+    from asrtune.decoding.device import place
+    from asrtune.decoding.torch_runtime import TorchRuntime
+
+    setup = place(on_gpu, precision)
+    model = family_of(source).load_model(source.folder, model_conf, vocabulary)
+    return TorchRuntime(model.to(setup.device), setup, config)
+
+
+def load_fast_runtime(
+    source: ModelSource,
+    model_conf: Mapping[str, Any],
+    config: DecodeConfig,
+    precision: Precision | None,
+    cache: Path,
+) -> Runtime:
+    """Load a model in its family's runtime for CPUs. It is converted once, into `cache`."""
+    fast = family_of(source).fast_path
+    assert fast
+    folder = source.folder if fast.is_converted(source.folder) else _converted(source, fast, cache)
+    precision = precision or ModelMetadata.read(folder).precision
+    return fast.load(folder, model_conf, config.beam_size, precision)
 
 
 def decoding_conf(source: ModelSource, lang: str) -> dict[str, Any]:
@@ -78,12 +107,12 @@ def decoding_conf(source: ModelSource, lang: str) -> dict[str, Any]:
     return conf | (family_of(source).default_conf(source.folder, lang) if lang else {})
 
 
-def _converted(source: ModelSource, fast: FastPath) -> Path:
+def _converted(source: ModelSource, fast: FastPath, cache: Path) -> Path:
     """The experiment's export, if it is of this model; else a copy that is made once and kept."""
     exported = source.folder.parent / "export" / fast.format
     if ModelMetadata.read(exported).converted_from == source.revision:
         return exported
-    folder = user_cache() / fast.format / digest(source.name) / source.revision
+    folder = cache / fast.format / digest(source.name) / source.revision
     if not folder.exists():
         family_of(source).load_target_encoder(
             source.folder, {}

@@ -7,7 +7,7 @@ is cut at its pauses. Pieces of many recordings wait in one pool, and are decode
 import math
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import NamedTuple
@@ -15,22 +15,24 @@ from typing import NamedTuple
 import numpy as np
 
 from asrtune.corpus.audio import SAMPLE_RATE, Pcm, Wave, padded, to_wave
-from asrtune.corpus.media import decode
+from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.rows import BadRow, CutShort
-from asrtune.decoding.batching import decode_clips
+from asrtune.decoding.batching import Method, decode_clips
 from asrtune.decoding.cues import cues_of_segment, cues_of_words, join
 from asrtune.decoding.segmentation import Piece, VadOptions, pieces
 from asrtune.decoding.writers import Transcription
 from asrtune.errors import UserError
 from asrtune.models.hypothesis import Hypothesis, Segment
 from asrtune.models.runtime import Runtime
+from asrtune.models.window import Padding
+from asrtune.progress import Meter
 
 Audio = str | os.PathLike[str] | Wave  # a file, or samples at 16 kHz between -1 and 1
 Progress = Callable[[float], None]  # is told each further amount of seconds that is done
 
 _POOL_SECONDS = 900
 _BLOCK_SAMPLES = 30 * SAMPLE_RATE
-_CUE_SECONDS = 7
+CUE_SECONDS = 7
 _LANGUAGE_SAMPLES = 12  # blocks at most, and over half as many at least
 _MIN_REST_SECONDS, _MIN_ADVANCE_SECONDS = 1.2, 0.5
 
@@ -73,8 +75,8 @@ class Pipeline:
             not self._target_encoder.fixed_window
         ):  # its words have times, and gain from some context
             self._style = VadOptions(full / 2, full, joined=full / 2, gap=1)
-        elif short_seconds >= _CUE_SECONDS:  # short windows have no timestamps, so a piece is a cue
-            self._style = VadOptions(_CUE_SECONDS, full - 1, joined=_CUE_SECONDS, gap=1)
+        elif short_seconds >= CUE_SECONDS:  # short windows have no timestamps, so a piece is a cue
+            self._style = VadOptions(CUE_SECONDS, full - 1, joined=CUE_SECONDS, gap=1)
         else:  # every window costs the same, so fill it
             self._style = VadOptions(full - 1, full - 1, joined=full - 1, gap=full)
 
@@ -188,6 +190,34 @@ class Pipeline:
             yield clip.seconds
 
 
+def decode_utterances(
+    runtime: Runtime,
+    utterances: Sequence[Utterance],
+    padding: Padding,
+    meter: Meter,
+    method: Method | None = None,
+) -> dict[str, Hypothesis]:
+    """Decode prepared clips of any length, and return the hypotheses by id.
+
+    Those that fit the model's window are decoded whole, by `method` if that is given. Longer
+    ones go through a `Pipeline`, just as in `asrtune transcribe`.
+    """
+    window, found = runtime.target_encoder.window_seconds, {}
+    for lang in sorted({u.lang for u in utterances if u.seconds > window}):
+        long = [u for u in utterances if u.seconds > window and u.lang == lang]
+        pipeline = Pipeline(runtime, lang, math.inf if padding == "short" else 0)
+        for u, result in zip(long, pipeline.transcribe(u.load() for u in long), strict=True):
+            found[u.id] = Hypothesis(
+                result.text, result.looped, (*result.words,), (*result.segments,)
+            )
+            meter.advance()
+    fitting = [u for u in utterances if u.seconds <= window]
+    for u, hypothesis in decode_clips(runtime, fitting, padding, method):
+        found[u.id] = hypothesis
+        meter.advance()
+    return found
+
+
 def _spread(blocks: Iterator[Wave]) -> list[Wave]:
     """Keep a few blocks at even distances, however many come."""
     kept, stride = list[Wave](), 1
@@ -215,6 +245,8 @@ def _blocks(recording: _Recording, audio: Audio, track_lang: str) -> Iterator[Wa
 
 def _decoded(recording: _Recording, track_lang: str) -> Iterator[Pcm]:
     """A file that is cut short is transcribed as far as it goes."""
+    from asrtune.corpus.media import decode  # PyAV, which samples in memory do not need
+
     try:
         yield from decode(recording.source, lang=track_lang, notes=recording.notes)
     except CutShort as fault:
@@ -250,7 +282,10 @@ def _result(recording: _Recording, times: bool) -> Transcription:
             segments += (cue for part in parts for cue in cues_of_segment(part))
     text = join([piece.text for piece, _ in heard])
     about = recording.lang, recording.seconds
-    return Transcription(recording.source, text, *about, segments, words, notes=recording.notes)
+    looped = any(hypothesis.looped for _, hypothesis in heard)
+    return Transcription(
+        recording.source, text, *about, segments, words, "", looped, recording.notes
+    )
 
 
 def _placed(phrases: Iterable[Segment], piece: Segment) -> list[Segment]:

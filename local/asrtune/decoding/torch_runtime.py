@@ -12,12 +12,11 @@ from accelerate import Accelerator
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import Utterance
-from asrtune.decoding.batching import decode_clips
 from asrtune.decoding.device import DeviceSetup, compute_dtype, free_bytes, out_of_memory_remedy
+from asrtune.decoding.pipeline import decode_utterances
 from asrtune.models.base import AsrModel
 from asrtune.models.hypothesis import Hypothesis
 from asrtune.models.ops import plain_linear_layers
-from asrtune.models.runtime import Runtime
 from asrtune.models.targets import TargetEncoder
 from asrtune.models.window import Padding
 from asrtune.progress import Meter
@@ -31,34 +30,19 @@ class TorchRuntime:
     """A `Runtime`, which also decodes prepared utterances of any length."""
 
     model: AsrModel
-    accelerator: Accelerator | DeviceSetup
+    setup: Accelerator | DeviceSetup
     config: DecodeConfig
     identify: bool = False  # the language of each clip
     memory_remedy: str = "a smaller --model, or --set decode.beam_size=1"
     _fitting_seconds: float = field(default=math.inf, init=False)  # lowered when memory runs out
 
-    def __call__(
-        self,
-        utterances: Sequence[Utterance],
-        padding: Padding,
-        meter: Meter,
-        fast: Runtime | None = None,
+    def decode_utterances(
+        self, utterances: Sequence[Utterance], padding: Padding, meter: Meter
     ) -> dict[str, Hypothesis]:
-        """By id. A clip longer than the model's window is decoded whole, whatever `fit` is.
-
-        The others go to `fast`, if that is given.
-        """
-        full, texts = self.target_encoder.window_seconds, {}
-        fitting = [u for u in utterances if u.seconds <= full]
+        """Do what the function of this name does, but prepare the weights once for all batches."""
         method = partial(self.transcribe, abridged=True) if padding == "abridged" else None
-        with self._decoding():  # so that the weights are prepared once, and not for each batch
-            for u in (u for u in utterances if u.seconds > full):
-                texts[u.id] = self.model.transcribe_long(u.load(), u.lang, self.config)
-                meter.advance()
-            for u, transcript in decode_clips(fast or self, fitting, padding, method):
-                texts[u.id] = transcript
-                meter.advance()
-        return texts
+        with self._decoding():
+            return decode_utterances(self, utterances, padding, meter, method)
 
     @property
     def target_encoder(self) -> TargetEncoder:
@@ -67,7 +51,7 @@ class TorchRuntime:
     @property
     def batch_seconds(self) -> float:
         """The setting, or else as much as the memory that is free now can hold."""
-        device = self.accelerator.device
+        device = self.setup.device
         seconds = self.config.batch_seconds or _MAX_BATCH_SECONDS[device.type]
         if device.type == "cuda" and not self.config.batch_seconds:
             needed = self.model.decoding_bytes_per_second(self.config)
@@ -110,12 +94,12 @@ class TorchRuntime:
     @contextmanager
     def _decoding(self) -> Iterator[None]:
         """A CPU decodes in fp32, as stock runtimes do there."""
-        on_cpu = self.accelerator.device.type == "cpu"
-        dtype = torch.float32 if on_cpu else compute_dtype(self.accelerator)
+        on_cpu = self.setup.device.type == "cpu"
+        dtype = torch.float32 if on_cpu else compute_dtype(self.setup)
         with (
             out_of_memory_remedy(self.memory_remedy),
             plain_linear_layers(self.model.eval(), dtype),
             torch.inference_mode(),
-            nullcontext() if on_cpu else self.accelerator.autocast(),
+            nullcontext() if on_cpu else self.setup.autocast(),
         ):
             yield

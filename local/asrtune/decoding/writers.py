@@ -18,6 +18,7 @@ class Transcription:
     segments: Sequence[Segment] = ()  # each of a size to be a subtitle
     words: Sequence[Segment] = ()  # from CTC models alone
     error: str = ""  # why it could not be transcribed
+    looped: bool = False  # whether a part was decoded again, after a repetition loop
     notes: Sequence[str] = ()  # on the file: which track was used, and any damage
 
     def as_text(self) -> str:

@@ -63,18 +63,13 @@ def by_label(experiment: Experiment) -> dict[str, Experiment]:
     for source in experiment.candidates:
         counts[source.label] += 1
         label = source.label + (f" ({counts[source.label]})" if counts[source.label] > 1 else "")
-        form = format_of(source)
-        beam_size = (
-            experiment.decode.beam_size
-            if experiment.options.set
-            else (form or family_of(source)).beam_size
-        )
-        changes = {"source": source, "decode": DecodeConfig(beam_size=beam_size)}
-        if not form:
-            changes["train"] = TrainConfig(model_conf=decoding_conf(source, experiment.lang))
-            if "beam_size" not in family_of(source).decoding_keys(source.folder):
-                changes["decode"] = DecodeConfig()
-        alone[label] = experiment.model_copy(update=changes)
+        form, decode = format_of(source), experiment.decode
+        if not experiment.options.set:  # which has only a --beam_size that was given
+            decode = DecodeConfig(beam_size=(form or family_of(source)).beam_size)
+        elif not form and "beam_size" not in family_of(source).decoding_keys(source.folder):
+            decode = DecodeConfig()
+        conf = {} if form else decoding_conf(source, experiment.lang)
+        alone[label] = experiment.with_model(source, conf, decode)
     return alone
 
 

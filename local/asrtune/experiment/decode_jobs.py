@@ -1,95 +1,97 @@
-"""Decoding sets of clips in several jobs, for stage 4 and for `asrtune evaluate`."""
+"""Decoding sets of clips in several jobs, for stage 2's scores, stage 4 and `asrtune evaluate`."""
 
 import os
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
-from asrtune.config import DecodeConfig
 from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import write_values
 from asrtune.decoding.batching import share_of
+from asrtune.decoding.cache import DecodeCache, Decoder
+from asrtune.decoding.loading import load_fast_runtime, load_torch_runtime
+from asrtune.decoding.pipeline import decode_utterances
 from asrtune.experiment import check_sets
 from asrtune.experiment.definition import Experiment
+from asrtune.export import format_of
 from asrtune.files import digest, read_record, remove, write_lines, write_record
-from asrtune.models.family import Family
-from asrtune.models.hypothesis import Hypothesis, read_hypotheses, write_hypotheses
-from asrtune.models.runtime import Runtime
-from asrtune.progress import Meter, note, some_of
+from asrtune.models.hypothesis import Hypothesis, write_hypotheses
+from asrtune.models.window import Padding
+from asrtune.progress import Meter, some_of
 
-if TYPE_CHECKING:
-    from asrtune.decoding.torch_runtime import TorchRuntime
-
-
-Decoder = Callable[[Sequence[Utterance], Meter], Mapping[str, Hypothesis]]
-_METHOD = 3  # of decoding; a change gets a new number, so that base and tuned are decoded alike
+COMPARED = ("base", "tuned")
+# A change of decoding gets a new number, so that base and tuned are always decoded alike.
+_METHOD, _SCORING_METHOD = 4, 1
 _MIN_CLIPS_PER_JOB = 32
 _JOB_BYTES = 1.5e9
+_CONVERTED = ".converted"  # the folder of the copies that a family's fast runtime loads
 
 
 class Task(NamedTuple):
-    """One model's work on one set. Jobs are numbered from 1, and each writes a shard."""
+    """One model's work on one set of clips."""
 
     label: str
+    model: Experiment  # whose `source` is the model, with the settings to decode it by
     clips: Sequence[Utterance]
-    text: Path  # the hypotheses, which are written last and so stand for the other files
-    cache: Path | None = None  # where other experiments keep and find the same transcripts
+    padding: Padding = "full"
+    is_for_scores: bool = False  # of stage 2, which need each clip's language but no word's times
 
-    def restore(self) -> None:
-        if self.cache and self.cache.exists() and (seconds := decoding_seconds(self.cache)):
-            self._write(read_hypotheses(self.cache), seconds)
+    def cache(self) -> DecodeCache:
+        model = self.model
+        if self.is_for_scores:  # which hold for any device, so that a filter keeps the same clips
+            key = [_SCORING_METHOD, model.source.revision, model.train.model_conf]
+            return DecodeCache(model.dump / "quality" / digest(key))
+        arithmetic = model.ngpu > 0, model.train.precision
+        key = [_METHOD, model.model_id, model.decode.search, arithmetic, self.padding]
+        return DecodeCache(model.dump / "decode" / digest(key))
 
-    def is_due(self, job: int) -> bool:
-        return not (self.text.exists() or self._shard(job).exists())
-
-    def decode(self, decoder: Decoder, job: int, jobs: int) -> None:
-        mine, started = share_of(self.clips, job - 1, jobs), time.monotonic()
-        found = decoder(mine, Meter(self.label, len(mine)))
+    def write(self, text: Path) -> None:
+        """Write the hypotheses as a Kaldi `text` file. That comes last, and so marks completion."""
+        stored = self.cache()
+        found = {clip.id: stored[clip] for clip in self.clips}
         if looped := [key for key in found if found[key].looped]:
-            note(f"{self.label}: decoded again after a loop: {some_of(looped)}")
-        write_hypotheses(self._shard(job), found, time.monotonic() - started)
-
-    def gather(self, jobs: int) -> None:
-        shards = [self._shard(job) for job in range(1, jobs + 1)]
-        if not self.text.exists():
-            found = dict(sorted(item for s in shards for item in read_hypotheses(s).items()))
-            seconds = max(map(decoding_seconds, shards))
-            if self.cache:
-                write_hypotheses(self.cache, found, seconds)
-            self._write(found, seconds)
-        for shard in shards:
-            remove(shard)
-
-    def _write(self, found: Mapping[str, Hypothesis], seconds: float) -> None:
-        write_hypotheses(details(self.text), found, seconds)
+            print(f"  {self.label}: decoded again after a loop: {some_of(looped)}")
+        write_hypotheses(details(text), found)
         if timed := [(key, *word) for key, heard in found.items() for word in heard.words]:
             lines = (f"{key} 1 {a:.2f} {b - a:.2f} {word}" for key, word, a, b in timed)
-            write_lines(self.text.with_name("ctm"), lines)
-        write_values(self.text, {key: transcript.text for key, transcript in found.items()})
-
-    def _shard(self, job: int) -> Path:
-        return self.text.with_suffix(f".{job}")
+            write_lines(text.with_name("ctm"), lines)
+        write_values(text, {key: hypothesis.text for key, hypothesis in found.items()})
 
 
-class JobCount(NamedTuple):
-    """The number of jobs. It is kept until they end, since their shards depend on it."""
+def plan_jobs(experiment: Experiment, tasks: Iterable[Task]) -> int:
+    """Return the number of jobs for the clips that are not decoded yet, or 0 if there are none."""
+    counts = []
+    for _, alike in groupby(tasks, lambda task: task.model):
+        due = [(task, len(task.cache().missing(task.clips))) for task in alike]
+        if clips := sum(count for _, count in due):
+            counts.append(_job_count(model := due[0][0].model, clips))
+            if not format_of(model.source):
+                model.fetch_weights()
+    if counts:
+        write_record(_plan(experiment), {"jobs": min(counts)})
+    return min(counts, default=0)
 
-    folder: Path
 
-    def settle(self, choose: Callable[[], int]) -> int:
-        if not (self.folder / "jobs.json").exists():
-            write_record(self.folder / "jobs.json", {"jobs": choose()})
-        return self.read()
+def run_job(experiment: Experiment, tasks: Iterable[Task], job: int) -> None:
+    """Decode this job's share. Neighbouring tasks share their model, which is loaded if needed."""
+    jobs = read_record(_plan(experiment))["jobs"]
+    for model, alike in groupby(tasks, lambda task: task.model):
+        decoders = _Decoders(model)
+        for task in alike:
+            stored = task.cache()
+            if mine := stored.missing(share_of(task.clips, job - 1, jobs)):
+                stored.decode(
+                    mine, decoders.for_task(task), task.label, jobs, not task.is_for_scores
+                )
 
-    def read(self) -> int:
-        return int(read_record(self.folder / "jobs.json")["jobs"])
 
-    def forget(self) -> None:
-        remove(self.folder / "jobs.json")
+def end_jobs(experiment: Experiment) -> None:
+    remove(_plan(experiment))
+    remove(experiment.folder / _CONVERTED)
 
 
 def details(text: Path) -> Path:
@@ -97,15 +99,8 @@ def details(text: Path) -> Path:
     return text.with_name("transcripts.json")
 
 
-def decoding_seconds(transcripts: Path) -> float:
-    """Return how long the slowest job took, without loading its model, or 0 if it was not timed."""
-    return float(read_record(transcripts).get("seconds", 0))
-
-
-COMPARED = ("base", "tuned")
-
-
 def system_names(experiment: Experiment) -> list[str]:
+    """Return the keys under which results.json has the scores of a test set."""
     return [*COMPARED, *(["tuned_short"] if experiment.family.fixed_window else [])]
 
 
@@ -115,50 +110,57 @@ def hypotheses_file(experiment: Experiment, system: str, name: str) -> Path:
     return experiment.folder / "decode" / system / name / "text"
 
 
-def base_hypotheses_file(
-    experiment: Experiment, utterances: Sequence[Utterance], config: DecodeConfig
-) -> Path:
-    heard = sorted((u.id, u.audio_digest, u.lang) for u in utterances)
-    arithmetic = experiment.ngpu > 0, experiment.train.precision
-    key = digest([_METHOD, heard, experiment.model_id, config.search, arithmetic])
-    return experiment.dump / "decode" / f"{key}.json"
-
-
-def job_count(experiment: Experiment, model: Path, clips: int) -> int:
-    """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows.
-
-    On a queue, this machine tells nothing, and --nj decides.
-    """
-    if experiment.options.nj and os.environ.get("ASRTUNE_BACKEND", "local") != "local":
-        return min(experiment.nj, clips)
-    most = experiment.ranks if experiment.ngpu else jobs_in_memory(experiment, model, copies=2)
-    return max(1, min(most, clips // _MIN_CLIPS_PER_JOB))
-
-
 def jobs_in_memory(experiment: Experiment, model: Path, copies: int) -> int:
-    """How many jobs this machine can run, if each holds so many copies of the weights."""
+    """Return how many jobs this machine can run, if each holds so many copies of the weights."""
     weights = sum(file.stat().st_size for file in model.rglob("*") if file.is_file())
     room = psutil.virtual_memory().available // (_JOB_BYTES + copies * weights)
     return max(1, min(experiment.nj, int(room)))
 
 
-def load(
-    experiment: Experiment, family: Family, folder: Path, model_conf: Mapping[str, Any]
-) -> "TorchRuntime":
-    """torch is imported only here, so that a job with nothing left to do ends at once."""
-    from asrtune.decoding.device import place
-    from asrtune.decoding.torch_runtime import TorchRuntime
+class _Decoders:
+    """The runtimes of one model, each of which is loaded when a task first needs it."""
 
-    placement = place(experiment.ngpu > 0, experiment.train.precision)
-    model = family.load_model(folder, model_conf).to(placement.device)
-    return TorchRuntime(model, placement, experiment.decode)
+    def __init__(self, model: Experiment) -> None:
+        self._model, given = model, (model.source, model.train.model_conf, model.decode)
+        self._torch = cache(
+            partial(load_torch_runtime, *given, model.ngpu > 0, model.train.precision)
+        )
+        self._fast = cache(partial(load_fast_runtime, *given, "fp32", model.folder / _CONVERTED))
+
+    def for_task(self, task: Task) -> Decoder:
+        model, padding = self._model, task.padding
+        if form := format_of(model.source):
+            decode = partial(form.decode, model.source.folder, beam_size=model.decode.beam_size)
+            return partial(_decode_with_export, decode)
+        if padding == "short" and not model.ngpu and model.family.fast_path:
+            return lambda clips, meter: decode_utterances(self._fast(), clips, padding, meter)
+        runtime = self._torch()
+        runtime.identify = task.is_for_scores
+        return lambda clips, meter: runtime.decode_utterances(clips, padding, meter)
 
 
-def load_fast(experiment: Experiment, folder: Path) -> Runtime | None:
-    """For short windows, where the family has a runtime that beats torch at them: on a CPU."""
-    if experiment.ngpu or not (fast := experiment.family.fast_path):
-        return None
-    with TemporaryDirectory(".partial", ".", experiment.folder) as scratch:
-        fast.convert(folder, converted := Path(scratch, fast.format))
-        conf, beam_size = experiment.train.model_conf, experiment.decode.beam_size
-        return fast.load(converted, conf, beam_size, "fp32")
+def _decode_with_export(
+    decode: Callable[..., Iterable[str]], clips: Sequence[Utterance], meter: Meter
+) -> dict[str, Hypothesis]:
+    found = {}
+    for lang in sorted({u.lang for u in clips}):
+        alike = [u for u in clips if u.lang == lang]
+        for u, text in zip(alike, decode((u.load() for u in alike), lang), strict=True):
+            found[u.id] = Hypothesis(" ".join(text.split()))
+            meter.advance()
+    return found
+
+
+def _job_count(model: Experiment, clips: int) -> int:
+    """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows.
+
+    On a queue, this machine tells nothing, and --nj decides.
+    """
+    if model.options.nj and os.environ.get("ASRTUNE_BACKEND", "local") != "local":
+        return min(model.nj, clips)
+    most = model.ranks if model.ngpu else jobs_in_memory(model, model.source.folder, copies=2)
+    return max(1, min(most, clips // _MIN_CLIPS_PER_JOB))
+
+
+def _plan(experiment: Experiment) -> Path:
+    return experiment.folder / ".jobs.json"

@@ -184,6 +184,13 @@ class Experiment(Section):
     def quality_table(self) -> Path | None:
         return self.folder / "stats/quality.tsv" if self.scorers else None
 
+    def with_model(
+        self, source: ModelSource, model_conf: dict[str, Any], decode: DecodeConfig
+    ) -> "Experiment":
+        """Return this experiment with another model in the place of its base, to decode with."""
+        train = self.train.model_copy(update={"model_conf": model_conf})
+        return self.model_copy(update={"source": source, "train": train, "decode": decode})
+
     def fetch_weights(self) -> None:
         self.source.fetch_weights(self.family.extra_weights(self.train.model_conf))
 

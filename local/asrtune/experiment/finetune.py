@@ -10,15 +10,15 @@ from asrtune.config import OWN_ENGINE, TrainConfig
 from asrtune.corpus.datadir import fixed_sample
 from asrtune.corpus.kaldi import write_values
 from asrtune.decoding.device import compute_dtype, start_accelerator
-from asrtune.decoding.torch_runtime import TorchRuntime
+from asrtune.decoding.loading import load_torch_runtime
 from asrtune.experiment import sets
-from asrtune.experiment.decode_jobs import base_hypotheses_file
+from asrtune.experiment.decode_jobs import Task
 from asrtune.experiment.definition import VALID_TEXT, Experiment
 from asrtune.experiment.history import record_training
 from asrtune.experiment.phases import TrainPhase, read_phases
 from asrtune.files import atomically, remove, remove_partial, write_record
 from asrtune.models.base import AsrModel
-from asrtune.models.hypothesis import Hypothesis, read_hypotheses, write_hypotheses
+from asrtune.models.hypothesis import Hypothesis
 from asrtune.models.lora import halve_frozen
 from asrtune.models.metadata import ModelMetadata, ancestry, licence
 from asrtune.models.targets import TargetEncoder
@@ -84,10 +84,9 @@ class FineTuning:
 
     def _fresh_validator(self, vocabulary: Path | None) -> Validator:
         """With the base model's weights. Checks are greedy, whatever beam stage 4 uses."""
-        family, folder = self._experiment.family, self._experiment.source.folder
-        model = family.load_model(folder, self._config.model_conf, vocabulary)
-        greedy = self._experiment.decode.greedy()
-        runtime = TorchRuntime(model.to(self._accelerator.device), self._accelerator, greedy)
+        experiment, config = self._experiment, self._config
+        given = experiment.source, config.model_conf, experiment.decode.greedy()
+        runtime = load_torch_runtime(*given, experiment.ngpu > 0, config.precision, vocabulary)
         return Validator(runtime, self._valid, self._new_languages)
 
     def _make_trainable(self, model: AsrModel, config: TrainConfig) -> Callable[[], object]:
@@ -130,8 +129,16 @@ class FineTuning:
         uses_all = distributed.world_size() > 1 and memory.uses_every_weight(
             model, self._accelerator, experiment.lang
         )
-        loop = Trainer(validator, config, schedule, self._checkpoints(phase), self._stop, uses_all)
-        return loop.run(steps, experiment.folder / "tensorboard" / phase.name, forecast.record)
+        trainer = Trainer(
+            validator,
+            self._accelerator,
+            config,
+            schedule,
+            self._checkpoints(phase),
+            self._stop,
+            uses_all,
+        )
+        return trainer.run(steps, experiment.folder / "tensorboard" / phase.name, forecast.record)
 
     def _hand_over(
         self, phase: TrainPhase, validator: Validator, seconds_per_pass: float
@@ -164,15 +171,17 @@ class FineTuning:
         return (phase.schedule.validations + 1) * check + 2 * held_out
 
     def _base_hypotheses(self) -> dict[str, Hypothesis]:
-        cache = base_hypotheses_file(
-            self._experiment, self._valid, self._experiment.decode.greedy()
+        experiment, clips = self._experiment, self._valid
+        base = experiment.with_model(
+            experiment.source, self._config.model_conf, experiment.decode.greedy()
         )
-        if not distributed.on_rank_zero(
-            cache.exists
-        ):  # with its own head, which training may have replaced
-            found = self._fresh_validator(None).transcribe("full", "validating the base model")
-            distributed.on_rank_zero(lambda: write_hypotheses(cache, found))
-        return distributed.on_rank_zero(lambda: read_hypotheses(cache))
+        task = Task("validating the base model", base, clips)
+        cache = task.cache()
+        if distributed.on_rank_zero(lambda: bool(cache.missing(clips))):
+            # With its own head, which training may have replaced.
+            found = self._fresh_validator(None).transcribe("full", task.label)
+            distributed.on_rank_zero(lambda: cache.store(clips, found))
+        return distributed.on_rank_zero(lambda: {clip.id: cache[clip] for clip in clips})
 
     def _conclude(self, states: list[RunState]) -> None:
         """The model comes from the last phase, unless an earlier one did better on validation."""

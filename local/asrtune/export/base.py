@@ -92,9 +92,9 @@ class Format(ABC):
         """Each clip in turn, of any length, with an export that `recognises` has taken."""
         raise NotImplementedError
 
-    def calibrate(self, folder: Path, clips: Sequence[Utterance], judge: Judge) -> str:
-        """Settle on validation clips how asrtune itself will run the export, and say how."""
-        return ""
+    def calibrate(self, folder: Path, clips: Sequence[Utterance], judge: Judge) -> list[str]:
+        """Settle on validation clips how asrtune itself will run the export. Returns remarks."""
+        return []
 
 
 class WhisperFormat(Format):

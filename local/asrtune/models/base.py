@@ -74,10 +74,6 @@ class AsrModel(nn.Module, ABC):
         return self.transcribe(windows, lang, config)
 
     @abstractmethod
-    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Hypothesis:
-        """All of a recording that is longer than a window."""
-
-    @abstractmethod
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
         """Estimate the GPU memory that each second of windows takes while it is decoded."""
 

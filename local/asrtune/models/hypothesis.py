@@ -20,11 +20,11 @@ class Hypothesis(NamedTuple):
     segments: tuple[Segment, ...] = ()  # of a long recording, where it writes timestamps
     detected: str = ""  # on request, the likeliest language
     language_share: float | None = None  # and the probability of the one that was asked for
+    seconds: float = 0  # its share of the time that decoding took, where that was measured
 
 
-def write_hypotheses(path: Path, transcripts: Mapping[str, Hypothesis], seconds: float = 0) -> None:
-    """`seconds` is how long the decoding took, if that was timed."""
-    write_record(path, {"seconds": seconds, "clips": transcripts})
+def write_hypotheses(path: Path, hypotheses: Mapping[str, Hypothesis]) -> None:
+    write_record(path, {"clips": hypotheses})
 
 
 def read_hypotheses(path: Path) -> dict[str, Hypothesis]:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from rapidfuzz.distance import Levenshtein
 
 from asrtune.corpus.datadir import Utterance
+from asrtune.decoding.cache import DecodeCache
 from asrtune.files import atomically
 from asrtune.models.hypothesis import Hypothesis
-from asrtune.quality.decode_cache import DecodeCache
 from asrtune.scoring.normalise import normalise, split_words
 
 _ORDER_WEIGHTS = {2: 0.25, 3: 0.5, 4: 0.25}

@@ -1,8 +1,8 @@
 """The stage of `asrtune evaluate`: each candidate transcribes the test set, and they are ranked."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from asrtune.corpus.datadir import Utterance
@@ -11,23 +11,13 @@ from asrtune.corpus.references import read_prepared
 from asrtune.errors import UserError
 from asrtune.experiment import sets
 from asrtune.experiment.candidates import by_label
-from asrtune.experiment.decode_jobs import (
-    Decoder,
-    JobCount,
-    Task,
-    base_hypotheses_file,
-    decoding_seconds,
-    details,
-    job_count,
-    load,
-)
+from asrtune.experiment.decode_jobs import Task, details, end_jobs, plan_jobs, run_job
 from asrtune.experiment.definition import Experiment, judged_by_characters
 from asrtune.experiment.history import trained_on
 from asrtune.experiment.stage_cache import StageCache
 from asrtune.export import format_of
 from asrtune.files import file_digest, write_record, write_text
-from asrtune.models.hypothesis import Hypothesis
-from asrtune.progress import Meter
+from asrtune.models.hypothesis import read_hypotheses
 from asrtune.scoring.alignment import write_alignments
 from asrtune.scoring.evaluation import score_systems
 from asrtune.scoring.markdown import ranking_markdown
@@ -38,71 +28,53 @@ from asrtune.stages import train
 
 def begin(experiment: Experiment) -> int:
     sets.require(experiment)
-    tasks = list(_tasks(experiment))
-    require_english(experiment.options.normaliser, {clip.lang for clip in tasks[0][1].clips})
+    tasks = list(_tasks(experiment).values())
+    require_english(experiment.options.normaliser, {clip.lang for clip in tasks[0].clips})
     if not _stage_cache(experiment).open():
         return 0
-    for _, task in tasks:
-        task.restore()
-    if due := [(alone, task) for alone, task in tasks if not task.text.exists()]:
-        counts = (job_count(alone, alone.source.folder, len(task.clips)) for alone, task in due)
-        return _jobs(experiment).settle(lambda: min(counts))
-    _conclude(experiment)
-    return 0
+    if not (jobs := plan_jobs(experiment, tasks)):
+        finish(experiment)
+    return jobs
 
 
 def work(experiment: Experiment, job: int) -> None:
-    for alone, task in _tasks(experiment):
-        if task.is_due(job):
-            task.decode(_decoder(alone), job, _jobs(experiment).read())
+    run_job(experiment, _tasks(experiment).values(), job)
 
 
 def finish(experiment: Experiment) -> None:
-    for _, task in _tasks(experiment):
-        task.gather(_jobs(experiment).read())
-    _conclude(experiment)
+    for text, task in _tasks(experiment).items():
+        task.write(text)
+    _rank(experiment)
+    end_jobs(experiment)
+    _stage_cache(experiment).close()
 
 
-def _tasks(experiment: Experiment) -> Iterator[tuple[Experiment, Task]]:
-    """A clip that any candidate was trained on is left out for all, so that all get one test."""
-    seen = _seen(experiment)
+def _tasks(experiment: Experiment) -> dict[Path, Task]:
+    """Return each task under the file of its hypotheses.
+
+    A clip that any candidate was trained on is left out for all, so that all get the same test.
+    """
+    seen, tasks = _seen(experiment), {}
     if not (clips := [u for u in experiment.utterances("test") if u.id not in seen]):
         raise UserError("These models were trained on every clip of the corpus. Give other clips.")
-    for number, (label, alone) in enumerate(by_label(experiment).items(), 1):
+    for number, (label, model) in enumerate(by_label(experiment).items(), 1):
         name = f"{number}_" + re.sub(r"[^\w.-]+", "_", label)
-        cache = base_hypotheses_file(alone, clips, alone.decode)
-        yield alone, Task(label, clips, experiment.folder / "decode" / name / "text", cache)
+        tasks[experiment.folder / "decode" / name / "text"] = Task(label, model, clips)
+    return tasks
 
 
 def _seen(experiment: Experiment) -> dict[str, str]:
     return read_optional(experiment.data / "test" / sets.SEEN)
 
 
-def _decoder(alone: Experiment) -> Decoder:
-    if not (form := format_of(alone.source)):
-        runtime = load(alone, alone.family, alone.source.folder, alone.train.model_conf)
-        return lambda clips, meter: runtime(clips, "full", meter)
-    transcribe = partial(form.decode, alone.source.folder, beam_size=alone.decode.beam_size)
-
-    def decode(clips: Sequence[Utterance], meter: Meter) -> dict[str, Hypothesis]:
-        found = {}
-        for lang in sorted({u.lang for u in clips}):
-            alike = [u for u in clips if u.lang == lang]
-            for u, text in zip(alike, transcribe((u.load() for u in alike), lang), strict=True):
-                found[u.id] = Hypothesis(" ".join(text.split()))
-                meter.advance()
-        return found
-
-    return decode
-
-
-def _conclude(experiment: Experiment) -> None:
+def _rank(experiment: Experiment) -> None:
     from asrtune.experiment.reports import write_ranking_report  # which a job need not import
 
-    tasks = {task.label: task for _, task in _tasks(experiment)}
+    tasks = _tasks(experiment)
+    texts = {task.label: text for text, task in tasks.items()}
     clips = {u.id: u for u in next(iter(tasks.values())).clips}
     references = read_prepared(experiment.data / "test").only(clips)
-    hypotheses = {label: read_values(task.text) for label, task in tasks.items()}
+    hypotheses = {label: read_values(text) for label, text in texts.items()}
     normaliser = load_normaliser(experiment.options.normaliser)
     scores = score_systems(references, hypotheses, normaliser, ())
     new = set.intersection(*(result.failed_languages() for result in scores.values()))
@@ -111,14 +83,12 @@ def _conclude(experiment: Experiment) -> None:
     results = rank(references, scores, hypotheses, normaliser) | _conditions(experiment, clips)
     for row, about in zip(results["models"], _models(experiment), strict=True):
         row.update(about)
-    for label, task in tasks.items():
-        folder = experiment.folder / "score" / task.text.parent.name
+    for label, text in texts.items():
+        folder = experiment.folder / "score" / text.parent.name
         write_alignments(folder, scores[label], references.speakers)
     write_text(experiment.folder / "RESULTS.md", ranking_markdown(experiment.tag, results))
     write_ranking_report(experiment, results, scores, clips)
     write_record(experiment.folder / "results.json", results)
-    _jobs(experiment).forget()
-    _stage_cache(experiment).close()
 
 
 def _conditions(experiment: Experiment, clips: Mapping[str, Utterance]) -> dict[str, Any]:
@@ -132,25 +102,26 @@ def _conditions(experiment: Experiment, clips: Mapping[str, Utterance]) -> dict[
 def _models(experiment: Experiment) -> Iterator[dict[str, Any]]:
     seen = _seen(experiment)
     sounds = [seen[u.id].split() for u in experiment.utterances("test") if u.id in seen]
-    for alone, task in _tasks(experiment):
-        heard = trained_on(alone.source)
-        yield alone.source.model_dump(include={"name", "revision"}) | {
-            "beam_size": alone.decode.beam_size,
-            "seconds": round(decoding_seconds(details(task.text)), 3),
+    for text, task in _tasks(experiment).items():
+        model = task.model
+        heard = trained_on(model.source)
+        yield model.source.model_dump(include={"name", "revision"}) | {
+            "beam_size": model.decode.beam_size,
+            "seconds": round(
+                sum(found.seconds for found in read_hypotheses(details(text)).values()), 3
+            ),
             "seen_clips": sum(not heard.isdisjoint(some) for some in sounds) if heard else 0,
             "history_known": heard is not None,
-            "trainable": not format_of(alone.source),
+            "trainable": not format_of(model.source),
         }
 
 
 def _stage_cache(experiment: Experiment) -> StageCache:
+    tasks = list(_tasks(experiment).values())
     inputs = {
-        "models or clips": [(t.label, t.cache and t.cache.name) for _, t in _tasks(experiment)],
+        "models": [(task.label, task.cache().folder.name) for task in tasks],
+        "clips": [clip.id for clip in tasks[0].clips],
         "references": sorted(map(file_digest, (experiment.data / "test").glob("[tu]*"))),
         "normaliser": load_normaliser(experiment.options.normaliser).name,
     }
     return StageCache(experiment.folder, "evaluate", inputs, ["decode", *train.RESULTS])
-
-
-def _jobs(experiment: Experiment) -> JobCount:
-    return JobCount(experiment.folder / "decode")

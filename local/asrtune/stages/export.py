@@ -110,7 +110,7 @@ def _check(experiment: Experiment, tuned: Tuned, form: Format, trial: Path) -> d
             )
         verdict = Verdict.of(*judge(texts))
         if verdict.state != "failed":
-            remark = form.calibrate(folder, clips[:_CALIBRATION_CLIPS], judge)
+            remark = "\n".join(form.calibrate(folder, clips[:_CALIBRATION_CLIPS], judge))
     write_text(folder / "README.md", model_card(tuned, form, _card_data(experiment), verdict))
     return verdict._asdict() | {"library": form.library(tuned), "remark": remark}
 
@@ -134,8 +134,8 @@ def _show(experiment: Experiment) -> None:
         print(
             f"  {name}, in {record['library']}: {verdict.in_words()}.{state.get(verdict.state, '')}"
         )
-        if record["remark"]:
-            print(f"    {record['remark']}")
+        for line in record["remark"].splitlines():
+            print(f"    {line}")
     if _names(experiment):
         print(f"Exports: {_top(experiment)}")
 

@@ -29,7 +29,7 @@ _CHARACTERS_SHOWN = 20
 
 def stage_cache(experiment: Experiment) -> StageCache:
     inputs = {"data": experiment.data_digests(_splits(experiment)), "model": experiment.model_id}
-    inputs["scoring models"] = [scorer.key for scorer in quality.scorers(experiment)]
+    inputs["scoring models"] = [task.cache().folder.name for task in quality.tasks(experiment)]
     return StageCache(experiment.folder, "stats", inputs, ["stats"])
 
 
@@ -52,7 +52,7 @@ def work(experiment: Experiment, job: int) -> None:
             family.fit_vocabulary(source.folder, conf, clips, experiment.vocabulary)
             target_encoder = family.load_target_encoder(source.folder, conf, experiment.vocabulary)
             if table := experiment.quality_table:
-                write_table(table, clips, [s.decode_cache for s in quality.scorers(experiment)])
+                write_table(table, clips, [task.cache() for task in quality.tasks(experiment)])
         measures = [target_encoder.measure(u.text, u.lang, u.text_ctc) for u in clips]
         tokens = [measure.tokens for measure in measures]
         write_lines(

@@ -41,6 +41,7 @@ class Trainer:
     def __init__(
         self,
         validator: Validator,
+        accelerator: Accelerator,
         config: TrainConfig,
         schedule: Schedule,
         checkpoints: Checkpoints,
@@ -48,7 +49,7 @@ class Trainer:
         uses_every_weight: bool,
     ) -> None:
         self._model = validator.runtime.model
-        self._accelerator: Accelerator = validator.runtime.accelerator
+        self._accelerator = accelerator
         self._validator, self._config = validator, config
         self._schedule, self._checkpoints = schedule, checkpoints
         self._updater = Updater(self._model, self._accelerator, config, uses_every_weight)

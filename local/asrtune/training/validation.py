@@ -40,7 +40,9 @@ class Validator:
     def transcribe(self, padding: Padding, label: str) -> dict[str, Hypothesis]:
         """Each rank decodes a share, and gets all."""
         mine = share_of(self.utterances, distributed.rank(), distributed.world_size())
-        return distributed.all_gather(self.runtime(mine, padding, Meter(label, len(mine))))
+        return distributed.all_gather(
+            self.runtime.decode_utterances(mine, padding, Meter(label, len(mine)))
+        )
 
     def judge(self, transcripts: Mapping[str, Hypothesis]) -> Score:
         return score_hypotheses(self.utterances, transcripts).with_new_languages(self.new_languages)

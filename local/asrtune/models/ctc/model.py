@@ -27,7 +27,7 @@ from asrtune.models.ctc.forward import (
 )
 from asrtune.models.ctc.head import feedback_of, replace_head
 from asrtune.models.ctc.targets import CtcTargetEncoder
-from asrtune.models.ctc_search import chunked_greedy_search, read_path
+from asrtune.models.ctc_search import read_path
 from asrtune.models.hypothesis import Hypothesis
 
 _FRONT_ENDS = (
@@ -96,14 +96,6 @@ class CtcAsrModel(AsrModel):
         if not (vocabulary := self.target_encoder.vocabulary):  # a model with no head says nothing
             return [Hypothesis("")] * len(windows)
         return [read_path(path, vocabulary, self._frame_seconds) for path in self._paths(windows)]
-
-    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Hypothesis:
-        if not (vocabulary := self.target_encoder.vocabulary):
-            return Hypothesis("")
-        path = chunked_greedy_search(
-            audio, lambda chunk: self._paths([chunk])[0], self._frame_seconds
-        )
-        return read_path(path, vocabulary, self._frame_seconds)
 
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
         """A model that takes the waveform needs most in its first convolution."""

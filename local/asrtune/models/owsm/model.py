@@ -18,7 +18,6 @@ from asrtune.models.owsm.config import Settings
 from asrtune.models.owsm.encoder import OwsmAsrModel, Targets
 from asrtune.models.owsm.joint import JointDecoder
 from asrtune.models.owsm.layers import text_decoder
-from asrtune.models.owsm.long import transcribe_long
 from asrtune.models.owsm.targets import OwsmTargetEncoder
 from asrtune.models.seq2seq.batch import Framing, Groups
 from asrtune.models.seq2seq.decoder import CachedDecoder, decoding_bytes_per_second
@@ -106,14 +105,6 @@ class OwsmWithDecoder(OwsmAsrModel):
             return TimestampRules(decoder, target_encoder.times, target_encoder.specials.end)
 
         return generate(start, groups, encoded, target_encoder, lang, config.beam_size, timed=True)
-
-    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Hypothesis:
-        def listen(window: Wave) -> partial[CachedDecoder]:
-            encoded = self._encoded(Groups.to_decode([window], lang))
-            return partial(CachedDecoder, self._decoder(), encoded)
-
-        limit = self.framing.full_frames
-        return transcribe_long(audio, listen, self.target_encoder, lang, config.beam_size, limit)
 
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
         step, encoding = self.framing.frame_seconds, super().decoding_bytes_per_second(config)

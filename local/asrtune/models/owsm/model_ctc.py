@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.config import DecodeConfig
-from asrtune.corpus.audio import Wave, padded
+from asrtune.corpus.audio import Wave
 from asrtune.models.base import Batch
-from asrtune.models.ctc_search import chunked_greedy_search, read_path
+from asrtune.models.ctc_search import read_path
 from asrtune.models.hypothesis import Hypothesis, Segment
 from asrtune.models.owsm.checkpoint import Checkpoint
 from asrtune.models.owsm.config import Settings
@@ -98,19 +98,12 @@ class OwsmCtc(OwsmAsrModel):
         identify: bool = False,
     ) -> list[Hypothesis]:
         paths = self._paths(Groups.to_decode(windows, lang, abridged))
-        return [self._read(path, PREFIX_FRAMES) for path in paths]
+        return list(map(self._read, paths))
 
-    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Hypothesis:
-        def path_of(chunk: Wave) -> list[int]:
-            window = padded(chunk, self.target_encoder.window_seconds)
-            return self._paths(Groups.to_decode([window], lang))[0][PREFIX_FRAMES:]
-
-        return self._read(chunked_greedy_search(audio, path_of, self.framing.frame_seconds))
-
-    def _read(self, path: list[int], silent_frames: int = 0) -> Hypothesis:
-        """`silent_frames` are those of the language and the task, which take no time."""
+    def _read(self, path: list[int]) -> Hypothesis:
         step = self.framing.frame_seconds
-        found, early = read_path(path, self.target_encoder, step), silent_frames * step
+        found = read_path(path, self.target_encoder, step)
+        early = PREFIX_FRAMES * step  # the frames of the language and the task take no time
         words = (
             Segment(text, max(a - early, 0), max(b - early, step)) for text, a, b in found.words
         )

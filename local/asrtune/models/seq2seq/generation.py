@@ -10,12 +10,11 @@ from asrtune.models.hypothesis import Hypothesis
 from asrtune.models.ops import upload
 from asrtune.models.seq2seq.batch import Groups
 from asrtune.models.seq2seq.layers import Ragged
-from asrtune.models.seq2seq.repetition import MAX_TOKENS_PER_SECOND, repeats
+from asrtune.models.seq2seq.repetition import BANNED_NGRAM, MAX_TOKENS_PER_SECOND, without_loops
 from asrtune.models.seq2seq.search import Decoder, search
 from asrtune.models.seq2seq.targets import Seq2SeqTargetEncoder
 
-TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
-_TOKENS_BETWEEN_LOOKS = 16
+_PENALTY = 3.0  # of log-probability; about what CTranslate2's factor of 1.2 takes off a top logit
 
 
 def generate(
@@ -33,13 +32,18 @@ def generate(
     room = target_encoder.max_positions - len(prefix)
     # Only a loop writes more tokens than there are frames, or than could be said.
     frames = (span.length for span in encoded.spans for _ in range(span.rows))
+    seconds = [sounding + 1 for sounding in groups.sounding_seconds()]
     limits = [
-        min(room, count, round(MAX_TOKENS_PER_SECOND * (seconds + 1)))
-        for count, seconds in zip(frames, groups.sounding_seconds(), strict=True)
+        min(room, count, round(MAX_TOKENS_PER_SECOND * length))
+        for count, length in zip(frames, seconds, strict=True)
     ]
-    found, looped = search_without_loops(
-        start, prefix, target_encoder.specials.end, limits, beam_size
-    )
+
+    def decode(chosen: Sequence[int], is_penalised: bool) -> list[tuple[int, ...]]:
+        decoder = RepetitionPenalty(start(chosen)) if is_penalised else start(chosen)
+        end = target_encoder.specials.end
+        return search(decoder, prefix, end, [limits[n] for n in chosen], beam_size)
+
+    found, looped = without_loops(decode, limits, seconds, target_encoder.text)
     texts = [
         target_encoder.transcript(tokens, timed, len(tokens) == limits[n], n in looped)
         for n, tokens in enumerate(found)
@@ -61,49 +65,25 @@ def generate(
     )
 
 
-def search_without_loops(
-    start: Callable[[Sequence[int]], Decoder],
-    prefix: Sequence[int],
-    end: int,
-    max_tokens: Sequence[int],
-    beam_size: int,
-) -> tuple[list[tuple[int, ...]], list[int]]:
-    """The tokens of each clip, and which clips looped. `start` makes a decoder for some clips.
+class RepetitionPenalty:
+    """A `Decoder` that makes each token less likely once written, and bans long repeats."""
 
-    Only a text that never ends counts as a loop, since people repeat themselves too.
-    """
-    found = search(start(range(len(max_tokens))), prefix, end, max_tokens, beam_size)
-    looped = [n for n, text in enumerate(found) if len(text) == max_tokens[n] and repeats(text)]
-    pending = looped
-    for seed, temperature in enumerate(TEMPERATURES):
-        if pending:
-            sampler = _Sampler(start(pending), temperature, seed)
-            limits = [max_tokens[n] for n in pending]
-            retried = search(sampler, prefix, end, limits, beam_size=1, is_hopeless=_loops_again)
-            for n, text in zip(pending, retried, strict=True):
-                found[n] = text
-            pending = [n for n in pending if repeats(found[n])]
-    return found, looped
-
-
-def _loops_again(tokens: Sequence[int]) -> bool:
-    return len(tokens) % _TOKENS_BETWEEN_LOOKS == 0 and repeats(tokens)
-
-
-class _Sampler:
-    """Adds Gumbel noise, so that the best token is a sampled one.
-
-    Every row gets the same noise, which makes a clip's text independent of its batch.
-    """
-
-    def __init__(self, decoder: Decoder, temperature: float, seed: int) -> None:
-        self.device, self._decoder, self._temperature = decoder.device, decoder, temperature
-        self._generator = torch.Generator().manual_seed(seed)
+    def __init__(self, decoder: Decoder) -> None:
+        self.device, self._decoder = decoder.device, decoder
+        self._written: Tensor | None = None  # (rows, tokens), without the prefix
 
     def advance(self, tokens: Tensor) -> Tensor:
         scores = self._decoder.advance(tokens)
-        noise = -torch.empty(scores.shape[1]).exponential_(generator=self._generator).log()
-        return scores + self._temperature * noise.to(self.device, non_blocking=True)
+        written = tokens[:, :0] if self._written is None else torch.cat([self._written, tokens], 1)
+        self._written = written
+        scores = scores.scatter(1, written, scores.gather(1, written) - _PENALTY)
+        if written.shape[1] < BANNED_NGRAM:
+            return scores
+        runs = written.unfold(1, BANNED_NGRAM, 1)
+        would_recur = (runs[..., :-1] == written[:, None, 1 - BANNED_NGRAM :]).all(2)
+        return scores.scatter_add(1, runs[..., -1], torch.where(would_recur, -torch.inf, 0.0))
 
     def keep(self, rows: Tensor, clips: Tensor | None) -> None:
         self._decoder.keep(rows, clips)
+        if self._written is not None:
+            self._written = self._written[rows]

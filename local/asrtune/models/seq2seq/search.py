@@ -5,7 +5,7 @@ for it. Every few steps the host reads what was chosen, and takes finished clips
 The result is the same however often that happens.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,13 +44,12 @@ def search(
     end: int,
     max_tokens: Sequence[int],
     beam_size: int,
-    is_hopeless: Callable[[Sequence[int]], bool] | None = None,
 ) -> list[tuple[int, ...]]:
     """For each clip, the tokens after `prefix` that are likeliest per token.
 
     A clip leaves the batch when it is finished, so one that loops does not hold up the rest.
     """
-    device, beams = decoder.device, _Beams(max_tokens, beam_size, end, is_hopeless)
+    device, beams = decoder.device, _Beams(max_tokens, beam_size, end)
     feed = upload([list(prefix)] * (len(max_tokens) * beam_size), device)
     totals = torch.zeros(len(max_tokens), beam_size, dtype=torch.float64, device=device)
     totals[:, 1:].fill_(-torch.inf)  # the rows of a clip are all the same as yet
@@ -93,15 +92,9 @@ def _growing(candidates: Tensor, end: int, beam_size: int) -> Tensor:
 class _Beams:
     """The host's record of the search: the tokens so far, and the finished hypotheses."""
 
-    def __init__(
-        self,
-        max_tokens: Sequence[int],
-        size: int,
-        end: int,
-        is_hopeless: Callable[[Sequence[int]], bool] | None,
-    ) -> None:
+    def __init__(self, max_tokens: Sequence[int], size: int, end: int) -> None:
         self.texts: list[tuple[int, ...]] = [()] * len(max_tokens)  # the best so far, for each clip
-        self._size, self._end, self._is_hopeless = size, end, is_hopeless
+        self._size, self._end = size, end
         # These have a row for each clip that is still in the batch.
         self._clips, self._limits = np.arange(len(max_tokens)), np.array(max_tokens)
         self._tokens = np.zeros((len(max_tokens), size, 0), np.int64)
@@ -130,8 +123,6 @@ class _Beams:
             return (*earlier.tolist(), *([] if last == self._end else [int(last)]))
 
         is_over = length >= self._limits
-        if self._is_hopeless:
-            is_over |= [self._is_hopeless(text(row, 0)) for row in range(len(going))]
         closes = ((step.tokens[:, :size] == self._end) | is_over[:, None]) & going[:, None]
         scores = np.where(closes, step.totals[:, :size] / length, -np.inf)
         for row in np.flatnonzero(scores.max(1) > self._finished[:, 0]).tolist():

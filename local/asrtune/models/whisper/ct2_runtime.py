@@ -15,18 +15,12 @@ from asrtune.errors import UserError
 from asrtune.jobs.resources import thread_count
 from asrtune.models.hypothesis import Hypothesis
 from asrtune.models.runtime import Precision
-from asrtune.models.seq2seq.repetition import (
-    MAX_TOKENS_PER_SECOND,
-    before_repeats,
-    repeats,
-    stutters,
-)
+from asrtune.models.seq2seq.repetition import BANNED_NGRAM, MAX_TOKENS_PER_SECOND, without_loops
 from asrtune.models.whisper.targets import WhisperTargetEncoder
 
 _COMPUTE_TYPES = {"fp32": "float32", "int8": "int8"}
 _BUCKET_SECONDS = 180  # of windows that are decoded together
-# To get out of a loop. Sampling, as stock runtimes do it, would depend on the thread and the batch.
-_NO_LOOP = {"repetition_penalty": 1.2, "no_repeat_ngram_size": 12}
+_PENALTY = {"repetition_penalty": 1.2, "no_repeat_ngram_size": BANNED_NGRAM}
 
 
 class CTranslate2Runtime:
@@ -98,25 +92,20 @@ class CTranslate2Runtime:
             self.target_encoder.max_positions - len(prefix), round(seconds * MAX_TOKENS_PER_SECOND)
         )
 
-        def search(chosen: Wave, **options: float) -> list[list[int]]:
+        def search(chosen: Sequence[int], is_penalised: bool) -> list[list[int]]:
             results = self._model.generate(
-                ctranslate2.StorageView.from_array(chosen),
+                ctranslate2.StorageView.from_array(features[list(chosen)]),
                 [prefix] * len(chosen),
                 beam_size=self._beam_size,
                 max_length=2 * limit,  # of which it allows half
-                **options,
+                **(_PENALTY if is_penalised else {}),
             )
             return [result.sequences_ids[0] for result in results]
 
-        def is_loop(tokens: list[int]) -> bool:
-            letters = len(self.target_encoder.text(tokens))
-            return repeats(tokens) if len(tokens) >= limit else stutters(tokens, letters, seconds)
-
-        found = search(features)
-        looped = [n for n, tokens in enumerate(found) if is_loop(tokens)]
-        retried = search(features[looped], **_NO_LOOP) if looped else []
-        for n, tokens in zip(looped, retried, strict=True):
-            found[n] = tokens if len(tokens) < limit else list(before_repeats(found[n]))
+        sounding = [len(np.trim_zeros(window, "b")) / SAMPLE_RATE + 1 for window in windows]
+        found, looped = without_loops(
+            search, [limit] * len(windows), sounding, self.target_encoder.text
+        )
         return [
             self.target_encoder.transcript(tokens, timed, len(tokens) >= limit, n in looped)
             for n, tokens in enumerate(found)

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
@@ -17,10 +16,10 @@ from asrtune.models.base import (
     first_layers,
     lr_for_width,
 )
-from asrtune.models.hypothesis import Hypothesis, Segment
+from asrtune.models.hypothesis import Hypothesis
 from asrtune.models.seq2seq.batch import Framing, Groups, collate
 from asrtune.models.seq2seq.decoder import CachedDecoder, decoding_bytes_per_second
-from asrtune.models.seq2seq.generation import TEMPERATURES, generate
+from asrtune.models.seq2seq.generation import generate
 from asrtune.models.seq2seq.layers import Ragged
 from asrtune.models.seq2seq.tensors import DecoderInputs, EncoderInputs
 from asrtune.models.seq2seq.timestamps import WhisperTimestampRules
@@ -36,8 +35,6 @@ from asrtune.models.whisper.forward import (
     text_decoder,
 )
 from asrtune.models.whisper.targets import FRAME_SECONDS, WhisperTargetEncoder, frames_in
-
-_LOOP_COMPRESSION_RATIO = 3.0  # of token ids; the usual 1.35 also catches scripts spelt in bytes
 
 
 class WhisperAsrModel(AsrModel):
@@ -109,33 +106,6 @@ class WhisperAsrModel(AsrModel):
             not_first=generation.begin_suppress_tokens or (),
         )
         return start, encoded
-
-    def transcribe_long(self, audio: Wave, lang: str, config: DecodeConfig) -> Hypothesis:
-        """By Whisper's own method, which moves the window to the last timestamp it wrote."""
-        features = self.log_mel(torch.from_numpy(audio[None]).to(self.network.device))
-        code = self.target_encoder.languages.code(lang)
-        with torch.random.fork_rng([features.device] if features.is_cuda else []):
-            torch.manual_seed(0)
-            random_state = torch.cuda.get_rng_state if features.is_cuda else torch.get_rng_state
-            unused = random_state()
-            found = self.network.generate(
-                features,
-                attention_mask=torch.ones_like(features[:, 0], dtype=torch.long),
-                return_timestamps=True,
-                return_segments=True,
-                num_beams=config.beam_size,
-                temperature=(0.0, *TEMPERATURES),
-                compression_ratio_threshold=_LOOP_COMPRESSION_RATIO,
-                **({"language": code, "task": "transcribe"} if code else {}),
-            )
-            looped = not random_state().equal(unused)  # it samples only to get out of a loop
-        text = self.target_encoder.text
-        segments = (
-            Segment(text(part["tokens"].tolist()), float(part["start"]), float(part["end"]))
-            for part in found["segments"][0]
-        )
-        said = tuple(segment for segment in segments if segment.text)
-        return Hypothesis(text(found["sequences"][0].tolist()), looped, segments=said)
 
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
         searching = decoding_bytes_per_second(
