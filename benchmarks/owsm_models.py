@@ -14,7 +14,7 @@ import torch
 import yaml
 
 from asrtune.corpus.audio import Wave
-from asrtune.models.owsm.espnet import keep_offline, require
+from asrtune.models.owsm.espnet import require
 
 KINDS = ("v3.1", "v4", "ctc")
 LANGUAGES = ("ces", "deu", "eng", "ita", "jpn", "zho")
@@ -37,7 +37,6 @@ BASE = Size(width=384, heads=6, layers=6, pieces=500, tokens=50_002)
 
 
 def task_of(kind: str) -> Any:
-    keep_offline()
     if kind == "ctc":
         return require("espnet2.tasks.s2t_ctc").S2TTask
     return require("espnet2.tasks.s2t").S2TTask
@@ -64,7 +63,6 @@ def make(kind: str, folder: Path, texts: Sequence[str], audio: Wave, size: Size 
 
 
 def stock_module(name: str) -> Any:
-    keep_offline()
     return require(f"espnet2.bin.{name}")
 
 

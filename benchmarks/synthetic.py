@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from asrtune.models.ctc import forward as ctc
+from asrtune.models.pretrained import allow_adapters
 from asrtune.models.seq2seq.layers import Span
 from asrtune.models.seq2seq.tensors import DecoderInputs, EncoderInputs, abridge
 from asrtune.models.whisper import forward as whisper
@@ -131,7 +132,7 @@ class Granite(Synthetic):
         config = transformers.AutoConfig.for_model("granite_speech5_ctc")
         config.encoder_config.update(self._sizes)
         network = transformers.AutoModelForCTC.from_config(config, **options)
-        network.get_input_embeddings = nn.Identity
+        allow_adapters(network)
         return network
 
     def lora_targets(self, network: Any) -> list[str]:

@@ -1,3 +1,21 @@
-# A CTC model with every weight trained, but for the convolutions that hear the waveform.
-# Epochs and batch size follow the corpus. docs/ctc.md lists the keys of `model_conf`.
-lora: null
+# A CTC model, with --method full. A value of null is chosen to suit the corpus or the model.
+# To change one for an experiment, use --set or --train_config. docs/configuration.md has every key.
+
+epochs: null            # ESPnet's max_epoch
+batch_seconds: null     # of audio in an optimiser step, in place of batch_bins and accum_grad
+patience: 5             # validations without a gain, after which training stops
+keep_best: 3            # ESPnet's keep_nbest_models; these are averaged
+seed: 0
+
+lr: null                # the peak rate of AdamW
+head_lr: 1.0e-3         # for the new rows of the output layer
+schedule: linear        # or cosine, constant, inverse_sqrt
+warmup_share: 0.1       # of all steps
+weight_decay: 0.01
+max_grad_norm: 1        # ESPnet's grad_clip
+
+lora: null              # no adapters: every weight is trained
+freeze_layers: 0        # of the encoder's lowest
+augment: null           # speed perturbation and SpecAugment, in runs of five epochs or more
+
+# docs/ctc.md lists the keys of `model_conf`, such as the vocabulary, dropout and masking.

@@ -1,4 +1,22 @@
-# Whisper with every weight trained.
-# Epochs and batch size follow the corpus, and the learning rate follows the model's width.
-# docs/configuration.md lists every key.
-lora: null
+# Whisper, with --method full. A value of null is chosen to suit the corpus or the model.
+# To change one for an experiment, use --set or --train_config. docs/configuration.md has every key.
+
+epochs: null            # ESPnet's max_epoch
+batch_seconds: null     # of audio in an optimiser step, in place of batch_bins and accum_grad
+patience: 5             # validations without a gain, after which training stops
+keep_best: 3            # ESPnet's keep_nbest_models; these are averaged
+seed: 0
+
+lr: null                # the peak rate of AdamW
+schedule: linear        # or cosine, constant, inverse_sqrt
+warmup_share: 0.1       # of all steps
+weight_decay: 0.01
+max_grad_norm: 1        # ESPnet's grad_clip
+
+lora: null              # no adapters: every weight is trained
+freeze_layers: 0        # of the encoder's lowest
+augment: null           # speed perturbation and SpecAugment, in runs of five epochs or more
+
+windows:
+  packed_share: 0.35    # of clips that share a 30 s window; the rest get a short one each
+  non_speech_share: 0.08

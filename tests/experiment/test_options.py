@@ -1,8 +1,10 @@
 import pytest
 
+from asrtune.config import TrainConfig
 from asrtune.errors import UserError
 from asrtune.experiment.options import configure
 from asrtune.files import FORMAT, read_record
+from asrtune.layering import build, read_layer
 from helpers import ROOT, TINY, experiment, run_stages
 
 
@@ -41,6 +43,14 @@ def test_settings_are_the_preset_then_the_file_then_each_override(tmp_path, prep
     assert (chosen.train.lr, chosen.train.seed, chosen.train.lora.rank) == (1e-4, 5, 4)
     assert chosen.train.lora.alpha == 32
     assert (chosen.decode.beam_size, chosen.decode.batch_seconds) == (2, 60)
+
+
+@pytest.mark.parametrize("preset", sorted(ROOT.glob("conf/train_*.yaml")), ids=lambda p: p.stem)
+def test_a_preset_shows_the_documented_defaults(preset):
+    layer = read_layer(preset)
+    assert layer[1].keys() >= {"epochs", "lr", "batch_seconds", "patience", "lora"}
+    expected = {"lora": {}} if preset.stem.endswith("lora") else {}
+    assert build(TrainConfig, [layer]).model_dump(exclude_defaults=True) == expected
 
 
 def test_no_is_norwegian_where_text_is_wanted(tmp_path, prepared):

@@ -36,6 +36,14 @@ def load_pretrained(kind: Any, folder: Path, **options: Any) -> tuple[Any, list[
     return network, sorted(report["missing_keys"])
 
 
+def allow_adapters(network: Any) -> None:
+    """PEFT asks every model for its input embeddings. One that would raise gets a stand-in."""
+    try:
+        network.get_input_embeddings()
+    except (NotImplementedError, AttributeError):
+        network.get_input_embeddings = torch.nn.Identity
+
+
 def merge_pretrained(kind: Any, adapter: Path, base: Path, out: Path) -> None:
     """An adapter may bring its own files, such as a vocabulary and the config of a new head."""
     from asrtune.models.lora import merge_saved

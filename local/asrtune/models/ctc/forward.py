@@ -183,7 +183,8 @@ def _encode(network: Any, x: Tensor, frames: list[int]) -> Tensor:
     with ExitStack() as hooks:
         if min(frames) < x.shape[1]:
             is_real = first_of_each(frames, x.shape[1], x.device)
-            if network.config.model_type == "wavlm":  # whose layers take another kind of mask
+            # WavLM's layers take another kind of mask, and a recomputed layer would miss the hook.
+            if network.config.model_type == "wavlm" or network.is_gradient_checkpointing:
                 mask = is_real
             else:
                 x = x.masked_fill(~is_real[..., None], 0)

@@ -1,13 +1,12 @@
 """Any CTC model, on clips at their own lengths."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
@@ -72,9 +71,9 @@ class CtcAsrModel(AsrModel):
                 module.eval()
         if hasattr(self.network.base_model, "_mask_hidden_states"):
             self.network.base_model.training = False  # so it draws no masks beside the collator's
-        if self.recomputes:
-            for layer in layers_of(self.network):  # reentrant would cut LoRA's gradient
-                layer.forward = partial(checkpoint, type(layer).forward, layer, use_reentrant=False)
+        if self.recomputes and not self.network.is_gradient_checkpointing:
+            # The reentrant kind would cut LoRA's gradient.
+            self.network.gradient_checkpointing_enable({"use_reentrant": False})
         return self
 
     @property

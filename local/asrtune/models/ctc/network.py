@@ -15,7 +15,7 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.models.ctc.config import Regularisation, Settings
 from asrtune.models.ctc.vocabulary import Vocabulary
-from asrtune.models.pretrained import load_pretrained
+from asrtune.models.pretrained import allow_adapters, load_pretrained
 
 _HEADS = ("lm_head", "ctc_head")
 _PLACEHOLDER_SIZE = 2  # of a head that is about to be replaced
@@ -29,7 +29,7 @@ def load_network(folder: Path, settings: Settings, has_head: bool) -> Any:
     if any(folder.glob(f"adapter.{settings.adapter}.*")):
         network.config._name_or_path = str(folder)
         network.load_adapter(settings.adapter)
-    network.get_input_embeddings = nn.Identity  # peft asks, and Granite would raise
+    allow_adapters(network)
     for name in missing:
         if name.endswith("masked_spec_embed"):  # published models lack it, and it would be random
             nn.init.zeros_(network.get_parameter(name))

@@ -18,7 +18,9 @@ def transcribe(
     if base:
         from peft import PeftModel
 
-        model.get_input_embeddings = torch.nn.Identity  # PEFT asks, and some models would raise
+        from asrtune.models.pretrained import allow_adapters
+
+        allow_adapters(model)
         model = PeftModel.from_pretrained(model, folder, torch_device="cpu").merge_and_unload()
     # wav2vec2's tokenizers would skip the blank too early, and join doubled letters.
     skip = not type(processor.tokenizer).__name__.startswith("Wav2Vec2")

@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
@@ -27,8 +29,10 @@ _CLASSES = {
 
 
 def require(module: str) -> Any:
+    """Import a module of ESPnet, with no network, or say how to install it."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of calls that torch has deprecated
+        # The warnings are of calls that torch has deprecated.
+        with warnings.catch_warnings(action="ignore"), _without_phonemiser():
             return import_module(module)
     except ImportError as error:
         raise UserError(
@@ -48,16 +52,22 @@ def espnetez() -> Any:
     Two of their libraries have to be compiled, and are not installed. Only speech synthesis uses
     pyworld, and RapidFuzz computes the one function of editdistance that ESPnet calls.
     """
-    keep_offline()
     for name, members in {"pyworld": {}, "editdistance": {"eval": Levenshtein.distance}}.items():
         if name not in sys.modules and not find_spec(name):
             _substitute(name, **members)
     return require("espnetez")
 
 
-def keep_offline() -> None:
-    """ESPnet's tasks import a phonemiser for speech synthesis, which then downloads NLTK's data."""
+@contextmanager
+def _without_phonemiser() -> Iterator[None]:
+    """ESPnet's tasks import one for speech synthesis, which would then download NLTK's data."""
+    is_imported = "g2p_en" in sys.modules
     _substitute("g2p_en")
+    try:
+        yield
+    finally:
+        if not is_imported:
+            del sys.modules["g2p_en"]
 
 
 def _substitute(name: str, **members: Any) -> None:

@@ -37,9 +37,6 @@ class Owsm(Family):
         write_statistics(Checkpoint(folder), clips, out)
 
     def stock(self) -> Stock:
-        from asrtune.models.owsm.espnet import keep_offline
-
-        keep_offline()
         return transcribe
 
     def example(self, folder: Path, language: str | None, base: str) -> str:

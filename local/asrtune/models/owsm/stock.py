@@ -1,28 +1,25 @@
 """OWSM and OWSM-CTC in ESPnet: a `Stock` function, and the example for a card."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import chdir
+from pathlib import Path
 from typing import Any
+
+import yaml
+
+from asrtune.models.owsm.espnet import require
 
 
 def transcribe(
     folder: str, clips: Iterable[Any], language: str | None, base: str | None = None
 ) -> Iterator[str]:
-    from contextlib import chdir
-    from pathlib import Path
-
-    import yaml
-
     with chdir(base or folder):  # the config's paths start there
         meta = yaml.safe_load(Path("meta.yaml").read_bytes())
         files = meta["files"] | meta["yaml_files"] | {"lang_sym": f"<{language}>"}
         if is_ctc := b"e_branchformer_ctc" in Path(files["s2t_train_config"]).read_bytes():
-            from espnet2.bin.s2t_inference_ctc import Speech2TextGreedySearch
-
-            recognise = Speech2TextGreedySearch(**files)
+            recognise = require("espnet2.bin.s2t_inference_ctc").Speech2TextGreedySearch(**files)
         else:
-            from espnet2.bin.s2t_inference import Speech2Text
-
-            recognise = Speech2Text(**files, beam_size=1)
+            recognise = require("espnet2.bin.s2t_inference").Speech2Text(**files, beam_size=1)
         recognise.tokenizer.text2tokens("a")  # which opens its file at the first use
     if base:
         from peft import PeftModel
