@@ -1,1 +1,1 @@
-"""The machinery of experiments: their options, sets and history, and what the stages share."""
+"""Experiments: their options, data sets and training history, and code that the stages share."""

@@ -1,4 +1,4 @@
-"""From the options of `asrtune evaluate` to an experiment that compares models and trains none."""
+"""Builds the experiment of `asrtune evaluate`, which compares models and trains none."""
 
 import sys
 from collections import Counter
@@ -19,17 +19,15 @@ from asrtune.models.source import ModelSource
 
 
 def configure(pairs: Sequence[str]) -> Experiment:
-    """Each of `pairs` is an option as `name=value`. Nothing is taken from an earlier run."""
+    """Build the experiment from options given as `name=value`. Nothing comes from earlier runs."""
     typed = [pair.removeprefix("model=") for pair in pairs if pair.startswith("model=")]
     given = parse_pairs([pair for pair in pairs if not pair.startswith("model=")])
     folder = results_folder(given["lang"], given.pop("workdir", None), given.get("tag"))
     if (folder / "experiment.json").exists():
         raise UserError(f"{folder} holds a training experiment. Give another --tag.")
     beam = {"beam_size": given.pop("beam_size")} if "beam_size" in given else {}
-    decode, given["set"] = (
-        build(DecodeConfig, [("options", beam)]),
-        [f"{k}={v}" for k, v in beam.items()],
-    )
+    decode = build(DecodeConfig, [("options", beam)])
+    given["set"] = [f"{k}={v}" for k, v in beam.items()]
     options = build(Options, [("options", given | {"cwd": Path.cwd()})])
     workdir, lang = folder.parents[1], given["lang"]
     ngpu = len(visible_gpus()) if options.ngpu is None else options.ngpu
@@ -58,13 +56,13 @@ def results_folder(lang: str, workdir: str | Path | None, tag: str | None) -> Pa
 
 
 def by_label(experiment: Experiment) -> dict[str, Experiment]:
-    """Return each candidate as the base model of an experiment, under a name of its own."""
+    """Return an experiment for each candidate, with that as its base model, by unique label."""
     alone, counts = {}, Counter[str]()
     for source in experiment.candidates:
         counts[source.label] += 1
         label = source.label + (f" ({counts[source.label]})" if counts[source.label] > 1 else "")
         form, decode = format_of(source), experiment.decode
-        if not experiment.options.set:  # which has only a --beam_size that was given
+        if not experiment.options.set:  # `set` holds only --beam_size, if that was given
             decode = DecodeConfig(beam_size=(form or family_of(source)).beam_size)
         elif not form and "beam_size" not in family_of(source).decoding_keys(source.folder):
             decode = DecodeConfig()

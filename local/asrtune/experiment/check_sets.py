@@ -1,4 +1,4 @@
-"""The audio of stage 5's checks, as Kaldi folders that stage 4 decodes like any test set."""
+"""The non-speech and long-form audio of stage 5's checks, as Kaldi folders for stage 4."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,7 +23,7 @@ def folder(experiment: Experiment) -> Path:
 
 
 def write(experiment: Experiment) -> None:
-    """They are in the language of the experiment, and the same on every run."""
+    """Write the check sets. They are in the experiment's language, and the same on every run."""
     clips = [
         item
         for name, members in test_sets(experiment).items()
@@ -40,7 +40,7 @@ def is_written(experiment: Experiment) -> bool:
 
 
 def cues(experiment: Experiment) -> dict[str, dict[str, list[Cue]]]:
-    """By set and id. A test set of a few seconds makes no long recording."""
+    """Return the reference cues by set and id. A test set of a few seconds gives no long set."""
     return read_record(folder(experiment) / "cues.json") if experiment.decode.checks else {}
 
 

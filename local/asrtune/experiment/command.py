@@ -1,4 +1,4 @@
-"""The command that repeats an experiment, in a form that can be published."""
+"""Builds the command that repeats an experiment, in a form that can be published."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _READING = {
 
 
 def public_command(experiment: Experiment) -> str:
-    """What config files said is spelt out, and a word in capitals stands for each path."""
+    """Return the command, with config files expanded to --set, and placeholders for paths."""
     options = experiment.options
     given = [("recipe", "RECIPE")] if options.recipe else []
     for name in _CORPORA:
@@ -29,10 +29,10 @@ def public_command(experiment: Experiment) -> str:
     given += [("lang", experiment.lang), ("model", _public(experiment.source.name, "MODEL"))]
     given += [("method", experiment.method)]
     given += options.model_dump(include=_READING, exclude_defaults=True).items()
-    given += [("tier", "TIER")] * len(options.tier)  # which may be a speaker's name
+    given += [("tier", "TIER")] * len(options.tier)  # a tier may be named after a speaker
     train = experiment.train.model_dump(mode="json", exclude=MACHINE_KEYS, exclude_defaults=True)
     settings = _public(train | experiment.decode.search)
-    if settings.get("lora") == {}:  # which --method says
+    if settings.get("lora") == {}:  # --method already implies it
         del settings["lora"]
     given += (("set", f"{k}={json.dumps(v, ensure_ascii=False)}") for k, v in settings.items())
     return " \\\n  ".join(
@@ -52,7 +52,7 @@ def _public(value: Any, placeholder: str = "PATH") -> Any:
 
 
 def _numbered(weights: dict[str, float]) -> dict[str, float]:
-    """A key is a language, or else a corpus by the name of its file."""
+    """Replace the keys that are corpus file names by CORPUSn, and keep language codes."""
     pairs = enumerate(weights.items(), 1)
     return {key if len(key) <= 3 and is_code(key) else f"CORPUS{n}": w for n, (key, w) in pairs}
 

@@ -24,7 +24,7 @@ from asrtune.models.window import Padding
 from asrtune.progress import Meter, some_of
 
 COMPARED = ("base", "tuned")
-# A change of decoding gets a new number, so that base and tuned are always decoded alike.
+# Cache versions. Increase one when decoding changes, so that base and tuned are decoded alike.
 _METHOD, _SCORING_METHOD = 4, 1
 _MIN_CLIPS_PER_JOB = 32
 _JOB_BYTES = 1.5e9
@@ -32,17 +32,17 @@ _CONVERTED = ".converted"  # the folder of the copies that a family's fast runti
 
 
 class Task(NamedTuple):
-    """One model's work on one set of clips."""
+    """One set of clips, for one model to decode."""
 
     label: str
-    model: Experiment  # whose `source` is the model, with the settings to decode it by
+    model: Experiment  # its `source` is the model, and it holds the decoding settings
     clips: Sequence[Utterance]
     padding: Padding = "full"
-    is_for_scores: bool = False  # of stage 2, which need each clip's language but no word's times
+    is_for_scores: bool = False  # stage 2's scores need each clip's language, but no word times
 
     def cache(self) -> DecodeCache:
         model = self.model
-        if self.is_for_scores:  # which hold for any device, so that a filter keeps the same clips
+        if self.is_for_scores:  # the key omits the device, so a filter keeps the same clips
             key = [_SCORING_METHOD, model.source.revision, model.train.model_conf]
             return DecodeCache(model.dump / "quality" / digest(key))
         arithmetic = model.ngpu > 0, model.train.precision
@@ -50,13 +50,13 @@ class Task(NamedTuple):
         return DecodeCache(model.dump / "decode" / digest(key))
 
     def write(self, text: Path) -> None:
-        """Write the hypotheses as a Kaldi `text` file. That comes last, and so marks completion."""
+        """Write the hypotheses. The Kaldi `text` file is written last, to mark completion."""
         stored = self.cache()
         found = {clip.id: stored[clip] for clip in self.clips}
         if looped := [key for key in found if found[key].looped]:
             print(f"  {self.label}: decoded again after a loop: {some_of(looped)}")
         write_hypotheses(details(text), found)
-        if timed := [(key, *word) for key, heard in found.items() for word in heard.words]:
+        if timed := [(key, *word) for key, hyp in found.items() for word in hyp.words]:
             lines = (f"{key} 1 {a:.2f} {b - a:.2f} {word}" for key, word, a, b in timed)
             write_lines(text.with_name("ctm"), lines)
         write_values(text, {key: hypothesis.text for key, hypothesis in found.items()})
@@ -77,7 +77,7 @@ def plan_jobs(experiment: Experiment, tasks: Iterable[Task]) -> int:
 
 
 def run_job(experiment: Experiment, tasks: Iterable[Task], job: int) -> None:
-    """Decode this job's share. Neighbouring tasks share their model, which is loaded if needed."""
+    """Decode this job's shard. Consecutive tasks share their model, which is loaded on demand."""
     jobs = read_record(_plan(experiment))["jobs"]
     for model, alike in groupby(tasks, lambda task: task.model):
         decoders = _Decoders(model)
@@ -152,10 +152,8 @@ def _decode_with_export(
 
 
 def _job_count(model: Experiment, clips: int) -> int:
-    """One job fills a GPU. On a CPU, several of one thread beat one of many, if memory allows.
-
-    On a queue, this machine tells nothing, and --nj decides.
-    """
+    """Return the job count: one per GPU, or on a CPU as many as `nj` and memory allow."""
+    # Several jobs of one thread beat one of many. On a queue, --nj decides, not this machine.
     if model.options.nj and os.environ.get("ASRTUNE_BACKEND", "local") != "local":
         return min(model.nj, clips)
     most = model.ranks if model.ngpu else jobs_in_memory(model, model.source.folder, copies=2)

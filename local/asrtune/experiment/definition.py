@@ -1,4 +1,4 @@
-"""One experiment: what the user asked for, what that resolves to, and where its files are."""
+"""`Experiment`: the user's options, the settings that they resolve to, and the file paths."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,7 +22,7 @@ _LATEST = Path("exp/latest.json")
 
 
 def moved(value: Any, old: str, new: str) -> Any:
-    """A record whose paths inside the working folder `old` now point into `new`."""
+    """Return a record with its paths inside the working folder `old` rewritten to `new`."""
     if isinstance(value, dict):
         return {key: moved(item, old, new) for key, item in value.items()}
     if isinstance(value, list):
@@ -33,18 +33,18 @@ def moved(value: Any, old: str, new: str) -> Any:
 
 
 def reference_folder(experiment_folder: Path, name: str) -> Path:
-    """A copy of what a test set was scored against, which outlives changes to data/."""
+    """Return the folder with a copy of a test set's references, which outlives changes to data/."""
     return experiment_folder / "score/reference" / name
 
 
 def new_languages(experiment_folder: Path) -> list[str]:
-    """Return the languages that stage 3 found to be new to the base model. CER judges those."""
+    """Return the languages that stage 3 found to be new to the base model. CER scores those."""
     training = read_record(experiment_folder / "train.json")
     return list(training.get("new_languages", []))  # format 1 may not have them
 
 
 def judged_by_characters(source: ModelSource) -> list[str]:
-    """Return the `new_languages` of the experiment that made a model, if it still lies there."""
+    """Return the `new_languages` of the experiment that made a model, if it is still in there."""
     folder = experiment_of(source)
     return new_languages(folder) if folder else []
 
@@ -79,7 +79,7 @@ class Options(Section):
     ngpu: Annotated[int, Field(ge=0, le=64)] | None = None  # on each node
     num_nodes: Annotated[int, Field(ge=1, le=1024)] = 1
 
-    recipe: Path | None = None  # set where its local/data.sh makes the corpus
+    recipe: Path | None = None  # set if the recipe's local/data.sh makes the corpus
     fetched: str = ""  # names the folder in dump/ into which that script has written it
     recipe_defaults: dict[str, Any] = Field(default={})  # as its conf/recipe.yaml last had them
     cwd: Path = Path()  # where the data options were typed
@@ -92,8 +92,8 @@ class Experiment(Section):
     lang: str
     method: str
     source: ModelSource
-    scorers: tuple[ModelSource, ...] = ()  # that stage 2's quality scores come from
-    candidates: tuple[ModelSource, ...] = ()  # of `asrtune evaluate`, which trains nothing
+    scorers: tuple[ModelSource, ...] = ()  # the models that give stage 2's quality scores
+    candidates: tuple[ModelSource, ...] = ()  # the models that `asrtune evaluate` compares
     train: TrainConfig
     decode: DecodeConfig
     nj: int
@@ -110,7 +110,7 @@ class Experiment(Section):
             return None
         record = read_record(path)
         try:
-            if record["workdir"] != str(workdir):  # a copy has lost the times that format 1 went by
+            if record["workdir"] != str(workdir):  # a copy loses the mtimes that format 1 used
                 for source in (record["source"], *record["scorers"]):
                     source.setdefault(
                         "content", UNKNOWN_CONTENT * source["revision"].startswith(LOCAL)
@@ -129,7 +129,7 @@ class Experiment(Section):
         return cls.named(workdir, read_record(pointer)["tag"]) if pointer.exists() else None
 
     def write_for_jobs(self) -> Path:
-        """Named for its content, so that another run can never change what a waiting job reads."""
+        """Write the settings for jobs, named by digest so that no other run can change them."""
         record = self.model_dump(mode="json")
         path = self.logs / f"settings-{digest(record)}.json"
         write_record(path, record)
@@ -162,12 +162,12 @@ class Experiment(Section):
 
     @property
     def model_id(self) -> list[str | None]:
-        """What the base model's output depends on."""
+        """The revision and `model_conf`, which determine the base model's output."""
         return [self.source.revision, *map(str, sorted(self.portable_train.model_conf.items()))]
 
     @property
     def portable_train(self) -> TrainConfig:
-        """The settings as they would be in any copy of the working folder."""
+        """The training settings, with a placeholder for the path of the working folder."""
         values = moved(self.train.model_dump(mode="json"), str(self.workdir), "WORKDIR")
         return TrainConfig.model_validate(values)
 
@@ -177,7 +177,7 @@ class Experiment(Section):
 
     @property
     def vocabulary(self) -> Path:
-        """Where stage 2 writes the one to train with, if the family has a choice."""
+        """The folder where stage 2 writes the training vocabulary, if the family can change it."""
         return self.folder / "stats/vocabulary"
 
     @property
@@ -203,4 +203,4 @@ class Experiment(Section):
         return found
 
 
-VALID_TEXT = "valid.txt"  # what the trained model made of the validation clips, normalised
+VALID_TEXT = "valid.txt"  # the trained model's normalised hypotheses for the validation clips

@@ -1,4 +1,4 @@
-"""The work of stage 3. It stands apart from the stage because it imports torch."""
+"""The work of stage 3. It is separate from stages/train.py because it imports torch."""
 
 import gc
 from collections.abc import Callable
@@ -47,6 +47,8 @@ from asrtune.training.weights import changing_weights, make_trainable, set_weigh
 
 
 class FineTuning:
+    """Trains each phase in turn, chooses the best weights, and writes model/ and train.json."""
+
     def __init__(self, experiment: Experiment, stop: Stop) -> None:
         self._experiment, self._config, self._stop = experiment, experiment.train, stop
         self._accelerator = start_accelerator(experiment.ngpu > 0, self._config.precision)
@@ -67,7 +69,7 @@ class FineTuning:
         self._conclude([state for _, state in done])
 
     def _find_new_languages(self) -> list[str]:
-        """Those that the base model lacks, or fails on in validation. A run never changes them."""
+        """Return the languages that the base model lacks or fails on. They are fixed for a run."""
         if (begun := distributed.on_rank_zero(self._checkpoints(self._phases[0]).latest)).step:
             return begun.new_languages
         experiment = self._experiment
@@ -83,7 +85,7 @@ class FineTuning:
         return Checkpoints(folder, self._config.keep_best)
 
     def _fresh_validator(self, vocabulary: Path | None) -> Validator:
-        """With the base model's weights. Checks are greedy, whatever beam stage 4 uses."""
+        """Load the base model into a validator, which decodes greedily whatever stage 4's beam."""
         experiment, config = self._experiment, self._config
         given = experiment.source, config.model_conf, experiment.decode.greedy()
         runtime = load_torch_runtime(*given, experiment.ngpu > 0, config.precision, vocabulary)
@@ -121,7 +123,7 @@ class FineTuning:
             halve_frozen(model.network, compute_dtype(self._accelerator))
         micro_batch_seconds = memory.fit_memory(model, self._accelerator, config, experiment.lang)
         if config.engine != OWN_ENGINE:
-            return self._hand_over(phase, validator, micro_batch_seconds)
+            return self._train_with_engine(phase, validator, micro_batch_seconds)
         sampler = WindowSampler(phase.examples, model.target_encoder, config, schedule)
         steps = StepDataset(sampler, model, micro_batch_seconds)
         to_decode = self._seconds_to_decode(phase, model.target_encoder)
@@ -140,10 +142,10 @@ class FineTuning:
         )
         return trainer.run(steps, experiment.folder / "tensorboard" / phase.name, forecast.record)
 
-    def _hand_over(
+    def _train_with_engine(
         self, phase: TrainPhase, validator: Validator, seconds_per_pass: float
     ) -> RunState:
-        """The other trainer's best weights become this run's only checkpoint."""
+        """Train with another library's trainer, and save its best weights as the one checkpoint."""
         experiment, config, model = self._experiment, self._config, validator.runtime.model
         engine, folder = experiment.family.load_engine(config.engine), experiment.folder / "engine"
         note(f"{config.engine} trains it. Its log is in {experiment.logs}.")
@@ -159,11 +161,10 @@ class FineTuning:
         return state
 
     def _seconds_to_decode(self, phase: TrainPhase, target_encoder: TargetEncoder) -> float:
-        """Each check and the average's, then base and tuned on every held-out clip."""
-        padding, tests = (
-            validation_padding(self._config, target_encoder),
-            sets.test_sets(self._experiment),
-        )
+        """Estimate the seconds of windows that validation and stage 4 will decode."""
+        # Each validation and that of the average, then base and tuned on every held-out clip.
+        padding = validation_padding(self._config, target_encoder)
+        tests = sets.test_sets(self._experiment)
         check = sum(target_encoder.window(u.seconds, padding) for u in self._valid)
         held_out = sum(
             target_encoder.window(u.seconds, "full") for u in chain(self._valid, *tests.values())
@@ -178,13 +179,13 @@ class FineTuning:
         task = Task("validating the base model", base, clips)
         cache = task.cache()
         if distributed.on_rank_zero(lambda: bool(cache.missing(clips))):
-            # With its own head, which training may have replaced.
+            # Load the base model with its own head, which training may have replaced.
             found = self._fresh_validator(None).transcribe("full", task.label)
             distributed.on_rank_zero(lambda: cache.store(clips, found))
         return distributed.on_rank_zero(lambda: {clip.id: cache[clip] for clip in clips})
 
     def _conclude(self, states: list[RunState]) -> None:
-        """The model comes from the last phase, unless an earlier one did better on validation."""
+        """Write the final model: from the last phase, unless an earlier one validated better."""
         experiment, texts = self._experiment, self._base_hypotheses()
         validator = self._fresh_validator(experiment.vocabulary)
         base, model = validator.judge(texts), validator.runtime.model
@@ -194,13 +195,13 @@ class FineTuning:
         choice = choose(validator, checkpoints, states[best], self._config, base)
         merge()
         short = short_window_seconds(validator, self._config, choice.confirmed)
-        distributed.on_rank_zero(lambda: self._deliver(model, best, short, choice))
+        distributed.on_rank_zero(lambda: self._save(model, best, short, choice))
         distributed.on_rank_zero(lambda: self._report(states, best, choice, base))
 
-    def _deliver(self, model: AsrModel, best: int, short_seconds: float, choice: Choice) -> None:
+    def _save(self, model: AsrModel, best: int, short_seconds: float, choice: Choice) -> None:
         experiment = self._experiment
         remove_partial(experiment.folder)
-        remove(experiment.folder / "model")  # if any, made from these same checkpoints
+        remove(experiment.folder / "model")  # an existing one came from these same checkpoints
         with atomically(experiment.folder / "model") as partial:
             langs = sorted(
                 {x for phase in self._phases[: best + 1] for x in phase.examples.languages}
@@ -217,8 +218,8 @@ class FineTuning:
             ).write(partial)
             digests = (u.audio_digest for u in experiment.utterances("train"))
             record_training(partial, experiment.source, digests)
-        heard = {pair.id: pair.hypothesis for pair in choice.confirmed.pairs}
-        write_values(experiment.folder / VALID_TEXT, heard)
+        hypotheses = {pair.id: pair.hypothesis for pair in choice.confirmed.pairs}
+        write_values(experiment.folder / VALID_TEXT, hypotheses)
 
     def _report(self, states: list[RunState], best: int, choice: Choice, base: Score) -> None:
         tuned, name = choice.confirmed, self._phases[best].name
@@ -253,7 +254,7 @@ class FineTuning:
 
 
 def _progress(phases: list[TrainPhase], states: list[RunState]) -> dict[str, Any]:
-    """Steps are counted on from one phase to the next."""
+    """Summarise the phases for train.json, numbering steps continuously across them."""
     offsets = accumulate((state.step for state in states), initial=0)
     runs = list(zip((phase.schedule for phase in phases), states, offsets, strict=False))
     return {

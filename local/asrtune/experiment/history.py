@@ -1,4 +1,4 @@
-"""Which clips a model, or any model that it descends from, was trained on."""
+"""Records which clips a model, or any model that it descends from, was trained on."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +12,7 @@ from asrtune.models.source import TRAINED_ON, ModelSource
 
 
 def trained_on(source: ModelSource) -> set[str] | None:
-    """Return the digests of their audio, or None for a model with no record."""
+    """Return the audio digests of a model's training clips, or None if it has no record."""
     if (path := _record(source)).exists():
         return set(path.read_text(encoding="ascii").split())
     folder = experiment_of(source)
@@ -25,18 +25,18 @@ def has_history(source: ModelSource) -> bool:
 
 
 def trained_on_by(experiment: Experiment) -> set[str]:
-    """Likewise for the model that an experiment has made, if it has made one."""
+    """Return the audio digests of the clips that the experiment's model, if any, was trained on."""
     path = experiment.folder / "model" / TRAINED_ON
     return set(path.read_text(encoding="ascii").split()) if path.exists() else set()
 
 
 def trained_on_by_base(experiment: Experiment) -> set[str]:
-    """For `asrtune evaluate`, that is all of its candidates."""
+    """Return `trained_on` for the base model, or for all candidates of `asrtune evaluate`."""
     return set[str]().union(*(trained_on(source) or () for source in _bases(experiment)))
 
 
 def history_digest(experiment: Experiment) -> str:
-    """It changes whenever `heard_by_base` does, and is quicker to get."""
+    """Return a digest that changes whenever `trained_on_by_base` does, and is faster to compute."""
     records = {_record(source): source for source in _bases(experiment)}
     states = (
         file_digest(p) if p.exists() else sorted(trained_on(s) or ()) for p, s in records.items()
@@ -49,7 +49,7 @@ def record_training(model: Path, base: ModelSource, digests: Iterable[str]) -> N
 
 
 def sets_in_format_1(experiment: Experiment) -> Path | None:
-    """Find the sets that it was trained on in data/, which all experiments then shared."""
+    """Find a format 1 experiment's training sets in data/, which all experiments then shared."""
     data, stage_cache = experiment.workdir / "data", experiment.folder / ".train.json"
     if not stage_cache.exists() or format_of(stage_cache) > 1:
         return None
@@ -71,7 +71,7 @@ def trained_on_in_format_1(experiment: Experiment) -> set[str] | None:
 
 
 def _record(source: ModelSource) -> Path:
-    """An export has no record of its own, but finds that of its experiment while it lies there."""
+    """Return the path of a model's record. An export uses that of the experiment that it is in."""
     experiment = experiment_of(source)
     return (experiment / "model" if experiment else source.folder) / TRAINED_ON
 

@@ -1,7 +1,7 @@
-"""One run at a time holds an experiment, and only that run's jobs may work on it.
+"""Locks an experiment, so that only one run at a time, and that run's jobs, can work on it.
 
 python3 -m asrtune.experiment.lock FD FOLDER locks it on the shell's descriptor, and prints the
-run's name. A lock belongs to the open file, so it lasts as long as the process that holds it.
+run's id. A lock belongs to the open file, so it lasts as long as the process that holds it.
 """
 
 import fcntl
@@ -17,7 +17,7 @@ from typing import IO
 from asrtune.errors import UserError, exit_on_user_error
 from asrtune.files import write_text
 
-RUN_VARIABLE = "ASRTUNE_RUN"  # names the run that a job, and all that it starts, works for
+RUN_VARIABLE = "ASRTUNE_RUN"  # holds the id of the run that a job and its children belong to
 _LOCK, _JOBS, _RUN = ".lock", ".jobs.lock", ".run"
 _WAIT_SECONDS = 120  # for a job that is saving its work
 
@@ -40,7 +40,7 @@ def take_over(descriptor: int, folder: Path) -> str:
 
 @contextmanager
 def working_on(folder: Path) -> Iterator[None]:
-    """A job may have waited in a queue for longer than its run lived."""
+    """Hold the jobs' lock. Fail if a later run took over, as it may while a job is queued."""
     with open(folder / _JOBS, "a+b") as jobs:
         fcntl.flock(jobs, fcntl.LOCK_SH)
         if (folder / _RUN).read_text(encoding="utf-8") != os.environ[RUN_VARIABLE]:
@@ -50,7 +50,7 @@ def working_on(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """Keep any run from starting on an experiment, or stop if one is at work there."""
+    """Keep any run from starting on an experiment. Raise an error if one is already using it."""
     with open(folder / _LOCK, "ab") as run, open(folder / _JOBS, "a+b") as jobs:
         if not (_try(run) and _try(jobs)):
             raise UserError(f"A run is using {folder}. Wait for it to end.")

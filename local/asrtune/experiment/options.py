@@ -1,4 +1,4 @@
-"""From the words given to run.sh, and what was prepared before, to an experiment."""
+"""Resolves the options of run.sh, with those of earlier runs, into an `Experiment`."""
 
 import os
 import re
@@ -40,7 +40,7 @@ _DEMO_LANG, _DEMO_FOLDER = "it", "asrtune_demo"
 
 
 def configure(root: Path, pairs: Sequence[str], stage: int = 1) -> Experiment:
-    """`root` holds run.sh, each of `pairs` is an option as `name=value`, and `stage` runs first."""
+    """Build the experiment from `name=value` pairs. `root` holds run.sh; `stage` runs first."""
     given = parse_pairs(pairs)
     recipe, chosen_workdir = given.pop("recipe", root), given.pop("workdir", None)
     workdir = Path(chosen_workdir or ".").resolve()
@@ -121,7 +121,7 @@ def _earlier(workdir: Path, given: dict[str, Any]) -> Experiment | None:
 
 
 def _fresh(given: dict[str, Any], recipe: Path) -> Options:
-    """A corpus that is given replaces the recipe's, whether that is named or made by a script."""
+    """Build new options on the recipe's defaults. A given corpus replaces the recipe's own."""
     origin, typed = _recipe_defaults(recipe)
     defaults = _absolute(dict(typed), recipe)
     if given.keys() & _DATA_KEYS:
@@ -139,7 +139,7 @@ def _recipe_defaults(recipe: Path) -> Layer:
 
 
 def _edited_defaults(earlier: Options, recipe: Path) -> dict[str, Any]:
-    """A line of conf/recipe.yaml that has changed since the last run counts as given now."""
+    """Return the values of conf/recipe.yaml that changed since the last run, to count as given."""
     origin, typed = _recipe_defaults(recipe)
     if not (typed and earlier.recipe_defaults):
         return {}
@@ -155,12 +155,12 @@ def _edited_defaults(earlier: Options, recipe: Path) -> dict[str, Any]:
 
 
 def _usual_caps(earlier: Options) -> dict[str, Any]:
-    """A trial's caps hold while its sets do. A run of stage 1 has only those of the recipe."""
+    """Return the recipe's clip caps. A trial's caps last only until stage 1 runs again."""
     return {key: earlier.recipe_defaults.get(key) for key in ("max_train_clips", "max_eval_clips")}
 
 
 def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
-    """Another model, method or language is another experiment, with a name of its own."""
+    """Merge `given` into earlier options. A new model, method or language gets a new tag."""
     old = earlier.options.model_dump()
     was = old | {"method": earlier.method}
     if any(given.get(key, was[key]) != was[key] for key in _NAMING_KEYS):
@@ -177,7 +177,7 @@ def _continued(earlier: Experiment, given: dict[str, Any]) -> Options:
 def _resolve(
     options: Options, root: Path, workdir: Path, method: str | None, stage: int
 ) -> Experiment:
-    """`method` is the one that a continued experiment settled on."""
+    """Check the options and build the experiment. `method` is that of a continued experiment."""
     if options.data and options.train_data:
         raise UserError("Give --data, a corpus to be split, or --train_data, but not both.")
     if not (options.data or options.train_data or options.recipe):
@@ -188,7 +188,7 @@ def _resolve(
     method = options.method or method
     draft = settings(method)
     texts = cache(partial(_training_texts, draft, stage))
-    if not method and draft.train.lora:  # the user has set it up, and so means it
+    if not method and draft.train.lora:  # the user's LoRA settings imply the method
         method = "lora"
     elif not method:
         conf = settings(None, draft.source, texts).train.model_conf
@@ -197,7 +197,7 @@ def _resolve(
 
 
 def _training_texts(experiment: Experiment, stage: int) -> Texts:
-    """Of the rows that may be trained on. A recipe's corpus has to be fetched for it."""
+    """Return the texts of the rows that may be trained on, fetching a recipe's corpus if needed."""
     from asrtune.experiment import reading
 
     if experiment.options.recipe and stage == 1:
@@ -216,7 +216,7 @@ def _experiment(
     resolved: ModelSource | None = None,
     texts: Callable[[], Texts] | None = None,
 ) -> Experiment:
-    """With no `texts` it is a draft, good for reading the corpus that settles the rest."""
+    """Build an experiment. Without `texts` it is a draft, good only for reading the corpus."""
     assert options.lang
     model = Path(options.model)
     stem = model.name.removesuffix(".zip")
@@ -233,7 +233,7 @@ def _experiment(
     check_keys(options)  # before a model is fetched or unpacked
     source = resolve_model(options.model, workdir / MODELS, known)
     train, decode = read_settings(options, root, source, method, texts)
-    chosen_formats(options.export, source, method or "")  # refused now, not last
+    chosen_formats(options.export, source, method or "")  # refuse a bad --export up front
     fixed = {s.name: s for s in [*(earlier.scorers if earlier else []), source]}
     scorers = [
         resolve_model(name, workdir / MODELS, fixed.get(name))
@@ -277,7 +277,7 @@ def read_settings(
     method: str | None,
     texts: Callable[[], Texts] | None,
 ) -> tuple[TrainConfig, DecodeConfig]:
-    """The preset, then the user's file, then each --set."""
+    """Build the settings from the preset, then the user's file, then each --set. The last wins."""
     family = family_of(source)
     train_layers, decode_layers = _given_layers(options)
     if method:
@@ -296,13 +296,13 @@ def read_settings(
     train = build(TrainConfig, train_layers)
     build(family.settings, [(origin, v.get("model_conf", {})) for origin, v in train_layers])
     decode = build(DecodeConfig, decode_layers)
-    _check_heeded(family, source, train, decode)
+    _check_supported(family, source, train, decode)
     _check_phases(train, options.set)
     return train, decode
 
 
 def check_keys(options: Options) -> None:
-    """Refuse the mistakes that show without the model."""
+    """Raise an error for the mistakes in the settings that can be found without the model."""
     train_layers, decode_layers = _given_layers(options)
     build(TrainConfig, train_layers)
     build(DecodeConfig, decode_layers)
@@ -323,10 +323,10 @@ def _given_layers(options: Options) -> tuple[list[Layer], list[Layer]]:
     return train_layers, decode_layers
 
 
-def _check_heeded(
+def _check_supported(
     family: Family, source: ModelSource, train: TrainConfig, decode: DecodeConfig
 ) -> None:
-    """A setting that this model would ignore is refused."""
+    """Raise an error for a setting that this model would ignore."""
     keys = family.decoding_keys(source.folder)
     for key in decode.search.keys() - keys:
         how = "has no use for it" if keys else "is decoded greedily"

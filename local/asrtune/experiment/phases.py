@@ -1,4 +1,4 @@
-"""What each phase of training hears, and for how long. Stage 2 tells it, and stage 3 does it."""
+"""Plans the clips and the length of each training phase. Stage 2 reports it; stage 3 runs it."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -27,8 +27,8 @@ class Size(NamedTuple):
 class Phase(NamedTuple):
     name: str  # empty in a run without phases
     config: TrainConfig
-    weights: dict[int, float]  # of the clips that it hears, by their number
-    filtered: dict[str, str]  # why it leaves out each of the others, by id
+    weights: dict[int, float]  # the sampling weight of each clip that it trains on, by number
+    filtered: dict[str, str]  # the reason for leaving out each other clip, by id
     size: Size
 
     @property
@@ -65,7 +65,7 @@ class PhasePlanner:
             where = f" in the phase {name}" if name else ""
             raise UserError(f"No clip is left to train on{where}: {causes}. Loosen the filter.")
         seconds = sum(self.clips[n].seconds * weight for n, weight in kept.items())
-        # A later phase only adjusts a model that has had its fair number of steps.
+        # `min_steps` holds for the first phase only: later ones adjust a model that is trained.
         is_first = name == next(iter(self._config.phases), "")
         min_steps = read_record(self._stats / "stats.json")["min_steps"] if is_first else 0
         size = Size(seconds, epoch_size([*kept.values()]), min_steps)
@@ -73,7 +73,7 @@ class PhasePlanner:
         return Phase(name, config, kept, filtered, size)
 
     def _weights(self, given: Mapping[str, float]) -> list[float]:
-        """A clip's is that of its language, times that of its corpus."""
+        """Return each clip's sampling weight: that of its language, times that of its corpus."""
         corpora = read_optional(self._data / "utt2corpus") if given else {}
         kinds = [(u.lang, corpora.get(u.id, "")) for u in self.clips]
         weights = dict.fromkeys(kinds, 1.0)
@@ -89,7 +89,7 @@ class PhasePlanner:
 
 
 class TrainPhase(NamedTuple):
-    """One phase."""
+    """A phase as the trainer needs it, read back from the files of `write_phases`."""
 
     name: str
     config: TrainConfig

@@ -1,7 +1,6 @@
-"""Stage 3 on several GPUs or nodes: the job starts torchrun on each node, and that the ranks.
+"""Runs stage 3 on several GPUs or nodes, with a torchrun on each node to start the ranks.
 
-They meet in files on the shared disk, so that no store listens on the network.
-
+The rendezvous is in files on the shared disk, so that no store listens on the network.
 python3 -m asrtune.experiment.ranks {node,rank} FOLDER, where FOLDER holds those files.
 """
 
@@ -26,13 +25,13 @@ _MODULE = [sys.executable, "-P", "-m", "asrtune.experiment.ranks"]
 
 
 def launch(experiment: Experiment, stop: Stop) -> None:
-    """Returns when the ranks have finished, or have stopped as they were asked."""
+    """Start the ranks, and wait until they finish or stop on request."""
     with TemporaryDirectory(prefix=".ranks.", dir=experiment.logs) as folder, stop.deferred():
         write_record(Path(folder, "settings.json"), experiment.model_dump(mode="json"))
         nodes = _start_nodes(experiment, [*_MODULE, "node", folder])
-        while not stop.signal and _all_well(nodes) and any(n.poll() is None for n in nodes):
+        while not stop.signal and _none_failed(nodes) and any(n.poll() is None for n in nodes):
             time.sleep(_POLL_SECONDS)
-        failed = not stop.signal and not _all_well(nodes)
+        failed = not stop.signal and not _none_failed(nodes)
         for node in nodes:
             node.send_signal(signal.SIGUSR1)  # srun passes this on, but kills on SIGTERM
         for node in nodes:
@@ -41,7 +40,7 @@ def launch(experiment: Experiment, stop: Stop) -> None:
         raise UserError("A rank failed, as the log tells. The same command resumes the run.")
 
 
-def _all_well(nodes: list["subprocess.Popen[bytes]"]) -> bool:
+def _none_failed(nodes: list["subprocess.Popen[bytes]"]) -> bool:
     return not any(node.poll() for node in nodes)
 
 
@@ -92,7 +91,7 @@ def _node(experiment: Experiment, folder: Path) -> None:
 
 def _rank(experiment: Experiment, folder: Path) -> None:
     number, count, stop = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), Stop()
-    if number:  # the first speaks for all
+    if number:  # only rank 0 prints
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     with suppress(Stopped), stop.listening():
         from asrtune.experiment.finetune import FineTuning

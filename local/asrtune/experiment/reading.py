@@ -1,4 +1,4 @@
-"""The corpus that an experiment's options name, as stage 1 reads it."""
+"""Reads the corpus that an experiment's options name, for stage 1."""
 
 import hashlib
 import re
@@ -26,8 +26,8 @@ class Reading(NamedTuple):
     corpus: Corpus
     given: set[str]  # the held-out sets that have an option of their own
     caps: Caps
-    pauses: dict[int, Clip]  # by the row before
-    keys: Keys  # of `clips`
+    pauses: dict[int, Clip]  # the pause after a row, by the row's number
+    keys: Keys  # the audio store's keys for `clips`
     names: list[str]  # of each corpus, if several are trained on
     digest: str  # changes with anything that data/ depends on
 
@@ -62,7 +62,7 @@ def read(experiment: Experiment) -> Reading:
     rest = ascii((caps, sorted(given), len(corpus.left_out), names))
     state = hashlib.sha256(keys.tobytes() + rest.encode())
     rejections = (repr(x).replace(str(experiment.workdir), "") for x in corpus.rejections)
-    for part in (rejections, (row[3:] for row in corpus.rows)):  # a row, less its place
+    for part in (rejections, (row[3:] for row in corpus.rows)):  # without a row's location
         for item in part:
             state.update(repr(item).encode())
     return Reading(corpus, given, caps, pauses, keys, names, state.hexdigest()[:16])
@@ -77,7 +77,7 @@ def _plain(word: str) -> str:
 
 
 def _test_names(sources: Sequence[Source], lang: str) -> list[str]:
-    """One set is `test`. Several are named for their files, their folders or their languages."""
+    """Name the test sets: `test` for one, and by file, folder or language for several."""
     if len(sources) == 1:
         return [f"test_{sources[0].lang}" if _is_foreign(sources[0], lang) else "test"]
     paths = [Path(source.location) for source in sources]

@@ -1,7 +1,7 @@
-"""The corpus that a recipe's local/data.sh writes into dump/.
+"""Runs a recipe's local/data.sh, which writes a corpus into dump/.
 
-The script runs again, into a new folder, when anything that it names has changed: itself, its
-neighbours in local/, an environment variable, or a file or folder.
+The script runs again, into a new folder, when any of these has changed: the script, the other
+files in local/, or an environment variable, file or folder that they mention.
 """
 
 import os
@@ -22,11 +22,11 @@ _OF_THE_SHELL = re.compile(
     r"|(LC|BASH|ASRTUNE|SLURM|CUDA|OMP|HF)_"
 )
 _OF_A_RUN = {"data", "dump", "exp", "conf", "local"}  # folders of a recipe that are no input
-_MAX_ENTRIES = 20_000  # that are looked at in a folder, nearest first
+_MAX_ENTRIES = 20_000  # the most entries to examine in a folder, shallowest first
 
 
 def folder_name(options: Options, workdir: Path) -> str:
-    """Return the value for `options.fetched`: the same while its corpus is still the right one."""
+    """Return the value for `options.fetched`, which changes only when its corpus is out of date."""
     inputs = _inputs(options)
     return options.fetched if _matches(_folder(workdir, options), inputs) else digest(inputs)
 
@@ -59,13 +59,13 @@ def _folder(workdir: Path, options: Options) -> Path:
 
 
 def _matches(folder: Path, inputs: dict[str, str]) -> bool:
-    """A variable that is not set now counts as unchanged. Format 1 recorded no files."""
+    """Return whether `inputs` made the corpus. A variable now unset counts as unchanged."""
     stamp = read_record(folder / _STAMP) if (folder / _STAMP).exists() else {}
-    return inputs.items() <= ({"files": inputs["files"]} | stamp).items()
+    return inputs.items() <= ({"files": inputs["files"]} | stamp).items()  # format 1 lacks "files"
 
 
 def _inputs(options: Options) -> dict[str, str]:
-    """Only digests are kept, since a variable may hold a secret."""
+    """Return the script's inputs, as digests only, since a variable may hold a secret."""
     recipe = Path(options.recipe or "")
     scripts = sorted(filter(Path.is_file, (recipe / "local").glob("*[!~]")))
     code = " ".join(
@@ -89,7 +89,7 @@ def _inputs(options: Options) -> dict[str, str]:
 
 
 def _state(word: str, recipe: Path) -> Sequence[object]:
-    """Describe the files under a word that is a path. The recipe's own go by their content."""
+    """Fingerprint the files under `word`, if it is a path: by content if they are the recipe's."""
     path = Path(os.path.abspath(recipe / word))
     is_general = len(path.parts) < 3 or path.parts[1] in ("dev", "proc", "sys", "usr", "bin", "var")
     if not os.path.exists(path) or recipe.is_relative_to(path):
@@ -105,7 +105,7 @@ def _state(word: str, recipe: Path) -> Sequence[object]:
 
 
 def _files(top: Path) -> Iterator[Path]:
-    """Breadth first, so that a corpus's tables come before its millions of clips."""
+    """Walk `top` breadth first, so that a corpus's tables come before its millions of clips."""
     waiting = [top]
     for path in waiting:
         yield path

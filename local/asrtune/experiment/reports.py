@@ -1,4 +1,4 @@
-"""The report.html of stage 5 and of `asrtune evaluate`, gathered from what the stages wrote."""
+"""Writes the report.html of stage 5 and of `asrtune evaluate`, from the stages' output."""
 
 import os
 from collections import defaultdict
@@ -68,7 +68,7 @@ def _charts(experiment: Experiment) -> Iterator[Chart]:
 
 
 def _losses(folder: Path, training: Mapping[str, Any]) -> Iterator[Point]:
-    """Another library's trainer leaves none."""
+    """Yield each step's training loss from TensorBoard. Another library's trainer logs none."""
     from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 
     before = 0
@@ -106,7 +106,7 @@ def _rejections(path: Path) -> Iterator[tuple[str, str]]:
 def _by_reason(
     outcome: str, entries: Iterable[tuple[str, str]], listing: str
 ) -> Iterator[Omission]:
-    """Reasons have the form `kind: particulars`. Those may be paths, and stay out of the report."""
+    """Group reasons (`kind: details`) by kind. The details may be paths, so they are left out."""
     places = defaultdict(list)
     for place, reason in entries:
         places[reason.partition(": ")[0]].append(place)

@@ -1,7 +1,7 @@
-"""exp/TAG/data: the sets that an experiment runs on, which no other experiment ever changes.
+"""Manages exp/TAG/data: an experiment's own sets, which no other experiment ever changes.
 
 Each set keeps the corpus's own texts in `.source`. Its `text` is those with the user's corrections,
-less the clips that the base model has been trained on.
+without the clips that the base model has been trained on.
 """
 
 import re
@@ -25,14 +25,14 @@ from asrtune.files import digest, read_record, remove, write_record
 
 RECORD, REJECTED = "prepared.json", "rejected.tsv"
 SOURCE = ".source"
-SEEN = ".seen"  # for a held-out clip, the digests of the trained-on clips that have its sound
+SEEN = ".seen"  # maps a held-out clip to the digests of trained-on clips with the same audio
 _SAMPLING_KEYS = {"split_seed", "max_train_clips", "max_eval_clips"}
 _READING_KEYS = {"data", "train_data", "valid_data", "test_data", "recipe", "fetched", "lang"}
 _READING_KEYS |= {"encoding", "audio_column", "text_column", "text_ctc_column", "tier"}
 
 
 def require(experiment: Experiment) -> list[str]:
-    """Check that the experiment has the sets that its options ask for, and name the test sets."""
+    """Check that the sets match the experiment's options, and return the test sets' names."""
     if not is_prepared(experiment):
         raise UserError(f"{experiment.tag} is not prepared with these options. Run with --stage 1.")
     return list(filter(is_test, record_of(experiment)["sets"]))
@@ -58,7 +58,7 @@ def reading_options(experiment: Experiment) -> dict[str, Any]:
 
 
 def sides_file(experiment: Experiment, owner: Path | None = None) -> Path:
-    """Another seed or cap draws another split, and so has a history of its own."""
+    """Return the file that records each clip's split. Each seed and cap has a file of its own."""
     sampling = digest(experiment.options.model_dump(include=_SAMPLING_KEYS))
     return (owner or experiment.folder) / "splits" / f"{sampling}.npy"
 
@@ -76,7 +76,7 @@ def record_in(folder: Path, workdir: Path) -> dict[str, Any]:
 
 
 def mend_paths(folder: Path, workdir: Path) -> None:
-    """wav.scp has absolute paths, for other tools' sake. They are put right after a move."""
+    """Update the .scp files after a move. Their paths are absolute, for the sake of other tools."""
     if (folder / RECORD).exists() and read_record(folder / RECORD)["workdir"] != str(workdir):
         record = record_in(folder, workdir)
         for table in (table for name in record["sets"] for table in (folder / name).glob("*.scp")):
@@ -88,7 +88,7 @@ def mend_paths(folder: Path, workdir: Path) -> None:
 
 @contextmanager
 def replacing(experiment: Experiment, start: Path | None = None) -> Iterator[Path]:
-    """Yield a new folder, or a copy of `start`. It then becomes the experiment's sets."""
+    """Yield a new folder, or a copy of `start`, which then replaces the experiment's sets."""
     remove(folder := experiment.folder / ".data.partial")
     try:
         shutil.copytree(start, folder) if start else folder.mkdir()
@@ -108,7 +108,7 @@ def is_current(experiment: Experiment, corrections: Corrections) -> bool:
 
 
 def generate(experiment: Experiment, folder: Path, corrections: Corrections) -> None:
-    """Write each set's `text` from its source, and record what that went by."""
+    """Write each set's `text` from its `.source`, and record the corrections and history used."""
     record, seen, conflicts = read_record(folder / RECORD), {}, list[str]()
     if record.get("history") != history_digest(experiment):
         _find_seen(experiment, folder, record)
@@ -130,22 +130,22 @@ def generate(experiment: Experiment, folder: Path, corrections: Corrections) -> 
 
 
 def keeps_its_split(experiment: Experiment, record: dict[str, Any]) -> bool:
-    """Format 1 split without regard to the base model's history. Its models are not retrained."""
+    """Return whether to keep a format 1 split, which ignored history, so as not to retrain."""
     return bool(record.get("format_1_base") == experiment.source.revision)
 
 
 def _find_seen(experiment: Experiment, folder: Path, record: dict[str, Any]) -> None:
-    heard = trained_on_by_base(experiment)
+    trained = trained_on_by_base(experiment)
     for name in (name for name in record["sets"] if name != "train"):
         remove(folder / name / SEEN)
-        if not heard or (name == "valid" and keeps_its_split(experiment, record)):
+        if not trained or (name == "valid" and keeps_its_split(experiment, record)):
             continue
         digests = read_values(folder / name / "utt2digest")
-        sounds = {digest: [digest] for digest in digests.values() if digest in heard}
+        copies = {digest: [digest] for digest in digests.values() if digest in trained}
         wanted = as_digests(digests.values())
-        for held, other in find_copies(experiment.dump / "audio", wanted, as_digests(heard)):
-            sounds.setdefault(f"{held:016x}", []).append(f"{other:016x}")
-        found = {key: " ".join(sorted(sounds[d])) for key, d in digests.items() if d in sounds}
+        for held, other in find_copies(experiment.dump / "audio", wanted, as_digests(trained)):
+            copies.setdefault(f"{held:016x}", []).append(f"{other:016x}")
+        found = {key: " ".join(sorted(copies[d])) for key, d in digests.items() if d in copies}
         write_values(folder / name / SEEN, found)
 
 

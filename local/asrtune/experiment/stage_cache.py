@@ -1,4 +1,4 @@
-"""What a stage was last run on, so that it is skipped, resumed or begun afresh, and never mixed."""
+"""Records a stage's inputs, to skip, resume or restart it without ever mixing two runs' output."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -44,8 +44,8 @@ class StageCache:
     def open(self, stale: Iterable[str] = ()) -> bool:
         """Record the inputs, and return whether there is work to do.
 
-        After a change of inputs, the outputs and `stale` move to previous/N. Those that were once
-        made from the new inputs come back from there.
+        After a change of inputs, the outputs and `stale` move to previous/N. Outputs that were once
+        made from the new inputs are restored from there.
         """
         if changes := self._changes(self._last):
             names = [*self._outputs, *stale]
@@ -76,13 +76,13 @@ class StageCache:
         if not record:
             return "inputs"
         old, keys = dict(record["inputs"]), self._changed_settings(record.get("settings"))
-        if record.get("settings"):  # format 1 has only a digest of those that were not defaults
+        if record.get("settings"):  # format 1 has only a digest of the non-default settings
             old = {name: value for name, value in old.items() if not name.endswith("settings")}
         names = [name for name, value in self._inputs.items() if old.get(name, value) != value]
         return " and ".join(names + [f"settings ({', '.join(keys)})"] * bool(keys))
 
     def _changed_settings(self, old: Mapping[str, Any] | None) -> list[str]:
-        """A key that is newer than the record is taken to have had its default."""
+        """Return the settings that changed. One that the record lacks counts as its default."""
         if not (old and self._settings):
             return []
         with suppress(ValidationError):
@@ -98,7 +98,7 @@ def cache_file(stage: str) -> str:
 def move_to_previous(
     folder: Path, names: Iterable[str], reason: str, along: Iterable[str] = ()
 ) -> None:
-    """Set aside those of `names` that exist, and with them those of `along`."""
+    """Move those of `names` that exist to previous/N. If there are any, move `along` too."""
     if present := [name for name in dict.fromkeys(names) if (folder / name).exists()]:
         present += [name for name in along if (folder / name).exists()]
         print(f"  {reason} The earlier output is now in {set_aside(folder, present)}")

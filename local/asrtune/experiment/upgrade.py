@@ -1,6 +1,6 @@
-"""Opening a working folder of format 1, in which all experiments shared the sets in data/.
+"""Upgrades a working folder of format 1, in which all experiments shared the sets in data/.
 
-Each experiment gets the sets that it ran on, its split and the record of what its model heard.
+Each experiment gets the sets that it ran on, its split and the record of its training clips.
 Everything else of format 1 is read as it is.
 """
 
@@ -22,7 +22,7 @@ from asrtune.experiment.history import record_training, sets_in_format_1
 from asrtune.experiment.working_copy import WRITTEN
 from asrtune.files import locked, read_record, write_record, write_text
 
-_WRITTEN_WITHIN_SECONDS = 0.02  # of each other, are the tables of a set that nobody has edited
+_WRITTEN_WITHIN_SECONDS = 0.02  # the tables of an unedited set have mtimes this close together
 
 
 def is_due(workdir: Path) -> bool:
@@ -31,7 +31,7 @@ def is_due(workdir: Path) -> bool:
 
 
 def upgrade(workdir: Path) -> None:
-    """It may be interrupted and repeated, since data/prepared.json is changed last."""
+    """Upgrade the folder if needed. It is safe to interrupt: data/prepared.json is changed last."""
     if not is_due(workdir):
         return
     with locked(workdir / "exp/.data.lock"):
@@ -40,18 +40,18 @@ def upgrade(workdir: Path) -> None:
         data, record = workdir / "data", sets.record_in(workdir / "data", workdir)
         _keep_edits(data, record, was_moved=read_record(data / sets.RECORD) != record)
         for path in sorted(workdir.glob("exp/*/experiment.json")):
-            with suppress(UserError):  # a damaged one says so when it is run
+            with suppress(UserError):  # a damaged experiment reports its error when it is run
                 experiment = Experiment.named(workdir, path.parent.name)
                 assert experiment
                 is_shown = record["options"] == sets.reading_options(experiment)
                 if folder := sets_in_format_1(experiment) or (data if is_shown else None):
-                    _give(experiment, folder)
+                    _copy_sets(experiment, folder)
         last = Experiment.last_prepared(workdir)
         sets.mend_paths(data, workdir)
         write_record(data / sets.RECORD, record | {"tag": last.tag if last else ""})
 
 
-def _give(experiment: Experiment, folder: Path) -> None:
+def _copy_sets(experiment: Experiment, folder: Path) -> None:
     names = in_order(path.parent.name for path in folder.glob("*/utt2digest"))
     if not {"train", "valid"} < set(names):
         return
@@ -80,7 +80,7 @@ def _give(experiment: Experiment, folder: Path) -> None:
 
 
 def _keep_edits(data: Path, record: dict[str, Any], was_moved: bool) -> None:
-    """Format 1 kept no copy of the corpus's texts. Stage 1 will tell which lines are edits."""
+    """Save possible edits as corrections. Format 1 kept no source texts, so stage 1 checks them."""
     corrections = Corrections(data / "corrections.json")
     for folder in (data / name for name in record["sets"] if (data / name / "text").exists()):
         texts, digests = (read_values(folder / table) for table in ("text", "utt2digest"))

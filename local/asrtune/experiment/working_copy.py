@@ -1,4 +1,4 @@
-"""data/: a copy of the sets last prepared, for the user to read, edit and give to other tools."""
+"""Manages data/: a copy of the sets last prepared, for the user to read, edit and use elsewhere."""
 
 import filecmp
 import shutil
@@ -15,7 +15,7 @@ from asrtune.experiment.stage_cache import move_to_previous
 from asrtune.files import atomically, digest, file_digest, locked, remove, write_record
 from asrtune.text import clean
 
-WRITTEN = ".written"  # a set's `text` as it last stood here, to tell the user's edits by
+WRITTEN = ".written"  # a copy of a set's last known `text`, to detect the user's edits
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def publish(experiment: Experiment) -> None:
     ]:
         move_to_previous(data, changed, "data/ may hold files of your own.")
     new = {name: [_tables(experiment.data / name)] for name in own["sets"]}
-    # The folders are claimed first, so that an interrupted run's are not taken for the user's.
+    # Record the folders first, so that those of an interrupted run are not taken for the user's.
     claimed = {name: tables.get(name, []) + new.get(name, []) for name in [*tables, *new]}
     write_record(data / sets.RECORD, record | {"sets": list(claimed), "tables": claimed})
     for path in (*folders, data / sets.REJECTED):
@@ -75,7 +75,7 @@ def publish(experiment: Experiment) -> None:
 def check_room(
     experiment: Experiment, names: list[str], inputs: frozenset[Path] = frozenset()
 ) -> None:
-    """Nothing of the user's own in data/ is written over, nor a folder of `inputs`."""
+    """Raise an error if stage 1 would overwrite the user's files in data/, or one of `inputs`."""
     data = experiment.workdir / "data"
     ours = sets.record_in(data, experiment.workdir).get("sets", [])
     for path in (data / name for name in (*names, *ours)):
@@ -115,7 +115,7 @@ def _edits(folder: Path) -> Iterator[Correction]:
 
 
 def _tables(folder: Path) -> str:
-    """Return a digest of all but `text`. A move changes what is in our .scp files."""
+    """Return a digest of a set, but for `text` and our .scp files' paths, which a move changes."""
     files = [path for path in sorted(folder.glob("[!.]*")) if path.name != "text"]
     fixed = [f for f in files if f.is_file() and f.name not in ("wav.scp", "pause.scp")]
     return digest([*(file.name for file in files), *map(file_digest, fixed)])

@@ -1,4 +1,4 @@
-"""What run.sh calls.
+"""The commands that run.sh calls to configure an experiment and run its stages.
 
 configure ROOT STAGE [name=value ...]   print what local/stages.sh reads in `open_experiment`
 candidates ROOT STAGE [name=value ...]  likewise, for `asrtune evaluate`
@@ -29,9 +29,9 @@ _ANSWER_FD = 3
 
 
 def advance(experiment: Experiment, ended: int, plan: Plan) -> tuple[int, str, int] | None:
-    """Finish the stage at the place `ended`, unless that is -1, and pass those that are up to date.
+    """Finish the stage at index `ended` of `plan` (-1 for none), and skip up-to-date stages.
 
-    Returns the place, the name and the number of jobs of the next one that has work.
+    Return the index, name and job count of the next stage that has work, or None.
     """
     names = {name for _, name in plan}
     if ended < 0:
@@ -53,7 +53,7 @@ def advance(experiment: Experiment, ended: int, plan: Plan) -> tuple[int, str, i
             break
         if name in ("prepare", "stats", "train", "decode"):  # the later ones show their results
             print("  Up to date.")
-    # Options that a stage refuses must not displace those that a later run continues with.
+    # Do not save options that a stage may yet refuse: a later run would continue with them.
     if not due or due[1] not in ("fetch", "prepare", "stats"):
         _remember(experiment, names)
     return due

@@ -58,7 +58,7 @@ def finish(experiment: Experiment) -> None:
 
 
 def _tasks(experiment: Experiment) -> dict[Path, Task]:
-    """Return each task under the file of its hypotheses. The base model's come first."""
+    """Return the decoding tasks, keyed by the file of their hypotheses, the base model's first."""
     tests, checks = sets.test_sets(experiment), check_sets.sets(experiment)
     source, tasks = ModelSource.resolve(str(experiment.folder / "model")), {}
     tuned = experiment.with_model(source, experiment.train.model_conf, experiment.decode)

@@ -50,10 +50,8 @@ def finish(experiment: Experiment) -> None:
 
 
 def _tasks(experiment: Experiment) -> dict[Path, Task]:
-    """Return each task under the file of its hypotheses.
-
-    A clip that any candidate was trained on is left out for all, so that all get the same test.
-    """
+    """Return the decoding tasks, keyed by the file of their hypotheses."""
+    # A clip that any candidate was trained on is left out for all, so that all get the same test.
     seen, tasks = _seen(experiment), {}
     if not (clips := [u for u in experiment.utterances("test") if u.id not in seen]):
         raise UserError("These models were trained on every clip of the corpus. Give other clips.")
@@ -68,7 +66,7 @@ def _seen(experiment: Experiment) -> dict[str, str]:
 
 
 def _rank(experiment: Experiment) -> None:
-    from asrtune.experiment.reports import write_ranking_report  # which a job need not import
+    from asrtune.experiment.reports import write_ranking_report  # late, so jobs skip the import
 
     tasks = _tasks(experiment)
     texts = {task.label: text for text, task in tasks.items()}
@@ -104,14 +102,14 @@ def _models(experiment: Experiment) -> Iterator[dict[str, Any]]:
     sounds = [seen[u.id].split() for u in experiment.utterances("test") if u.id in seen]
     for text, task in _tasks(experiment).items():
         model = task.model
-        heard = trained_on(model.source)
+        trained = trained_on(model.source)
         yield model.source.model_dump(include={"name", "revision"}) | {
             "beam_size": model.decode.beam_size,
             "seconds": round(
                 sum(found.seconds for found in read_hypotheses(details(text)).values()), 3
             ),
-            "seen_clips": sum(not heard.isdisjoint(some) for some in sounds) if heard else 0,
-            "history_known": heard is not None,
+            "seen_clips": sum(not trained.isdisjoint(some) for some in sounds) if trained else 0,
+            "history_known": trained is not None,
             "trainable": not format_of(model.source),
         }
 

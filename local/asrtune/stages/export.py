@@ -1,4 +1,4 @@
-"""Stage 6: the forms to deploy. Each counts only once its real runtime has decoded it well."""
+"""Stage 6: export the model. An export is accepted only once its own runtime decodes it well."""
 
 import os
 from functools import partial
@@ -64,7 +64,7 @@ def work(experiment: Experiment, job: int) -> None:
     weights = partial(_trained_weights, experiment)
     tuned = Tuned(experiment.folder / "model", experiment.source, experiment.train, weights)
     for name in read_record(_plan(experiment))["jobs"][job - 1]:
-        # It is built and tried in checks/, and one that fails stays there to be looked at.
+        # Build and test the export in checks/. One that fails stays there for inspection.
         remove(trial := _checks(experiment, name))
         with atomically(trial / "export") as partial_folder:
             FORMATS[name].write(tuned, partial_folder)
@@ -141,7 +141,7 @@ def _show(experiment: Experiment) -> None:
 
 
 def _stage_cache(experiment: Experiment, name: str) -> StageCache:
-    """One for each format, so that asking for another leaves the rest alone."""
+    """Return one format's own cache, so that asking for another format leaves the rest alone."""
     card_data = _card_data(experiment)
     inputs = {
         "model": ModelSource.resolve(str(experiment.folder / "model")).revision,

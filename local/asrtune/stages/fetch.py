@@ -1,4 +1,4 @@
-"""The start of stage 1 in a recipe: its local/data.sh writes a corpus."""
+"""The first part of stage 1 in a recipe: run its local/data.sh, which writes a corpus."""
 
 from asrtune.experiment import recipe_corpus
 from asrtune.experiment.definition import Experiment

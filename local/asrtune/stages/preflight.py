@@ -1,4 +1,4 @@
-"""Checking a command before it changes anything, so that one that is refused leaves no trace."""
+"""Checks a command before it changes anything, so that a refused command leaves no files."""
 
 import importlib
 import os
@@ -18,14 +18,12 @@ from asrtune.files import remove
 from asrtune.models.registry import FAMILIES
 
 _NAMING_WEIGHTS = {"lora": {"targets"}, "freeze": True, "freeze_layers": True}
-_SCAFFOLD = re.compile(
-    r"settings-\w+\.json|job\.sh|\.run|(\.jobs)?\.lock"
-)  # what a run starts with
+_STARTUP_FILES = re.compile(r"settings-\w+\.json|job\.sh|\.run|(\.jobs)?\.lock")
 _CHOOSING_CLIPS = {"filter", "weights", "phases"}
 
 
 def check(experiment: Experiment, stage: int) -> None:
-    """`stage` is the first to run. What is slow to check is checked only where it is new."""
+    """Check a run that starts at `stage`. Slow checks run only for settings that have changed."""
     earlier = (
         None if experiment.candidates else Experiment.named(experiment.workdir, experiment.tag)
     )
@@ -52,7 +50,7 @@ def check(experiment: Experiment, stage: int) -> None:
 
 
 def install_extras(experiment: Experiment, root: Path) -> None:
-    """A clone installs a family's libraries when a run first needs them."""
+    """Install a model family's libraries, in a clone, when a run first needs them."""
     sources = experiment.source, *experiment.scorers, *experiment.candidates
     for family in FAMILIES:
         if family.extra and any(family.recognises(source.folder) for source in sources):
@@ -65,7 +63,7 @@ def install_extras(experiment: Experiment, root: Path) -> None:
 
 @contextmanager
 def unpacking_undone_if_refused(pairs: Sequence[str]) -> Iterator[None]:
-    """Some settings can be checked only once a zip is unpacked, or an adapter merged."""
+    """On a refusal, remove the zips unpacked and adapters merged to check the settings."""
     typed = [pair.removeprefix("workdir=") for pair in pairs if pair.startswith("workdir=")]
     folder = Path(*typed[-1:]).resolve() / MODELS
     before, absent = set(folder.glob("*")), [p for p in (folder, *folder.parents) if not p.exists()]
@@ -80,12 +78,12 @@ def unpacking_undone_if_refused(pairs: Sequence[str]) -> Iterator[None]:
 
 @contextmanager
 def folder_removed_if_refused(experiment: Experiment) -> Iterator[None]:
-    """A new experiment that is refused before its first job leaves no folder."""
+    """Remove the folder of a new experiment that is refused before its first job."""
     try:
         yield
     except UserError:
         files = (path for path in experiment.folder.rglob("*") if not path.is_dir())
-        if all(_SCAFFOLD.fullmatch(file.name) for file in files):
+        if all(_STARTUP_FILES.fullmatch(file.name) for file in files):
             remove(experiment.folder)
             _remove_if_empty([experiment.folder.parent])
         raise
@@ -125,7 +123,7 @@ def _check_weights(experiment: Experiment) -> None:
 
 
 def _check_clips(experiment: Experiment, stage: int) -> None:
-    """Filters and weights name columns and corpora, which only the prepared sets can show."""
+    """Check the columns and corpora that filters and weights name against the prepared sets."""
     from asrtune.experiment import reading
     from asrtune.experiment.phases import PhasePlanner
     from asrtune.stages import stats

@@ -1,4 +1,4 @@
-"""Stage 1: the user's corpus becomes an experiment's sets, with their audio in dump/."""
+"""Stage 1: split the user's corpus into the experiment's sets, and store the audio in dump/."""
 
 import shutil
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def begin(experiment: Experiment) -> int:
         _bring_up_to_date(experiment, experiment.data)
         return 0
     _check_room(experiment, reading)
-    with working_copy.corrections_in(experiment.workdir):  # a faulty edit is named now, not last
+    with working_copy.corrections_in(experiment.workdir):  # report a faulty edit up front
         jobs = _store(experiment).plan(reading.clips, reading.keys, experiment.nj)
     for line in corpus.notes:
         print(f"  {line}")
@@ -66,7 +66,7 @@ def work(experiment: Experiment, job: int) -> None:
 
 
 def finish(experiment: Experiment) -> None:
-    _tell_of_audio(_store(experiment).notes(), experiment.logs / _AUDIO_NOTES)
+    _print_audio_notes(_store(experiment).notes(), experiment.logs / _AUDIO_NOTES)
     sizes, rejections = _write(experiment)
     remove(_plans(experiment))
     for name, (clips, seconds) in sizes.items():
@@ -75,7 +75,7 @@ def finish(experiment: Experiment) -> None:
     print(f"  rejected: {sum(rejections.values())} rows{where}")
     for reason, count in list(rejections.items())[:_REASONS_SHOWN]:
         print(f"    {count}: {reason}")
-    _tell_of_texts(experiment)
+    _print_text_notes(experiment)
     if experiment.candidates:
         return
     for name, shared in shared_with_training(experiment.data, sets.require(experiment)).items():
@@ -84,10 +84,7 @@ def finish(experiment: Experiment) -> None:
 
 
 def pass_over(experiment: Experiment, becomes_last: bool) -> None:
-    """For a run that begins after stage 1. A new experiment borrows the sets last prepared.
-
-    Edits reach the experiment that data/ shows, and one that `becomes_last` to be prepared.
-    """
+    """Stand in for stage 1 when a run skips it. A new experiment copies the sets last prepared."""
     if not sets.is_prepared(experiment) and (lender := sets.lender(experiment)):
         sets.mend_paths(lender.data, experiment.workdir)
         _bring_up_to_date(experiment, lender.data)
@@ -95,6 +92,7 @@ def pass_over(experiment: Experiment, becomes_last: bool) -> None:
             sets.sides_file(experiment).parent.mkdir(exist_ok=True)
             shutil.copyfile(sides, sets.sides_file(experiment))
     sets.require(experiment)
+    # The user's edits apply to the experiment that data/ shows, or is about to show.
     if becomes_last or working_copy.shows(experiment):
         _bring_up_to_date(experiment, experiment.data)
 
@@ -105,12 +103,12 @@ def _bring_up_to_date(experiment: Experiment, start: Path) -> None:
         if start != experiment.data or not sets.is_current(experiment, corrections):
             with sets.replacing(experiment, start) as folder:
                 sets.generate(experiment, folder, corrections)
-            _tell_of_texts(experiment)
+            _print_text_notes(experiment)
         _publish(experiment)
 
 
 def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[str, int]]:
-    """The sets are touched only at the end, once nothing can be wrong with the corpus any more."""
+    """Split the corpus and write the sets. They are replaced last, after every check has passed."""
     reading, store = read(experiment), _store(experiment)
     if reading.digest != read_record(_plans(experiment) / "corpus.json")["corpus"]:
         raise UserError("The corpus changed while stage 1 was reading it. Run again.")
@@ -133,7 +131,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
         "options": sets.reading_options(experiment),
         "corpus": reading.digest,
         "split_by": _split_by(experiment),
-        "is_first": not experiment.data.exists(),  # so that nothing of its own past is in them
+        "is_first": not experiment.data.exists(),  # so no earlier run of it affected the sets
         "sets": list(sizes),
         "arks": [stored.arks[n].name for n in sorted(set(stored.ark.tolist()) - {-1})],
         "format_1_base": sets.record_of(experiment).get("format_1_base"),
@@ -143,7 +141,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
             for name in sizes:
                 write_datadir(folder / name, assembly.lines(name, more))
                 (folder / name / "text").rename(folder / name / sets.SOURCE)
-            del assembly, reading, more  # before the texts are read back
+            del assembly, reading, more  # free memory before the texts are read back
             write_rejections(folder / sets.REJECTED, rejections)
             write_record(folder / sets.RECORD, record)
             sets.generate(experiment, folder, corrections)
@@ -152,7 +150,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
 
 
 def _history(experiment: Experiment, digests: Digests) -> History:
-    """Its own split counts first. Other experiments' fill it in, so that they can be compared."""
+    """Return the earlier split: its own, filled in from other experiments' so that they compare."""
     last = Experiment.last_prepared(experiment.workdir)
     folders = [*([last.folder] if last else []), *sorted(experiment.folder.parent.iterdir())]
     own = read_sides([sets.sides_file(experiment)], digests)
@@ -175,7 +173,7 @@ def _publish(experiment: Experiment) -> None:
         working_copy.publish(experiment)
 
 
-def _tell_of_texts(experiment: Experiment) -> None:
+def _print_text_notes(experiment: Experiment) -> None:
     record = sets.record_of(experiment)
     for name, count in record["seen"].items():
         if count:
@@ -186,7 +184,7 @@ def _tell_of_texts(experiment: Experiment) -> None:
         print(f"  Make the two agree. All are listed in {experiment.data / sets.RECORD}")
 
 
-def _tell_of_audio(notes: list[tuple[str, str]], listing: Path) -> None:
+def _print_audio_notes(notes: list[tuple[str, str]], listing: Path) -> None:
     """Show one file for each kind of remark, and list all if there are more."""
     lines = [f"{file!r}: {remark}" for file, remark in notes]
     kinds = {remark.partition(":")[0]: line for (_, remark), line in zip(notes, lines, strict=True)}

@@ -1,4 +1,4 @@
-"""The start of stage 2, on request: scoring models transcribe the training clips."""
+"""The optional first part of stage 2: scoring models transcribe the training clips."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Stage 5: error rates of base against tuned."""
+"""Stage 5: compare the error rates of the base and the tuned model, and write the reports."""
 
 import platform
 from collections.abc import Collection, Iterator, Mapping
@@ -86,7 +86,7 @@ def work(experiment: Experiment, job: int) -> None:
     systems = base_and_tuned(next(iter(sets.values())))
     page = markdown(experiment.tag, _facts(results), sets, systems, results["checks"])
     write_text(experiment.folder / "RESULTS.md", page)
-    from asrtune.experiment.reports import write_report  # which a rerun need not import
+    from asrtune.experiment.reports import write_report  # late, so a rerun skips the import
 
     named = results | {"model": results["model"] | {"name": experiment.source.label}}
     write_report(experiment, results, _facts(named), normaliser)
@@ -141,7 +141,7 @@ def _show(experiment: Experiment) -> None:
 def run_checks(
     experiment: Experiment, sets: Mapping[str, Any], normaliser: Normaliser
 ) -> Iterator[Check]:
-    """`sets` has the scores of the test sets."""
+    """Yield the regression checks of tuned against base. `sets` has the test sets' scores."""
     cues = check_sets.cues(experiment)
     if check_sets.NON_SPEECH in cues:
         pair = _pair(experiment, check_sets.NON_SPEECH)

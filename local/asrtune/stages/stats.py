@@ -1,4 +1,4 @@
-"""Stage 2: shapes, what this model cannot be trained on, and an account of the corpus."""
+"""Stage 2: write shape files, find the clips that do not fit the model, and print statistics."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -36,7 +36,7 @@ def stage_cache(experiment: Experiment) -> StageCache:
 def begin(experiment: Experiment) -> int:
     if stage_cache(experiment).open():
         return 1
-    _write_account(experiment)
+    _write_summary(experiment)
     return 0
 
 
@@ -85,7 +85,7 @@ def work(experiment: Experiment, job: int) -> None:
 
 
 def finish(experiment: Experiment) -> None:
-    for line in _write_account(experiment):
+    for line in _write_summary(experiment):
         print(f"  {line}")
     stage_cache(experiment).close()
 
@@ -114,8 +114,8 @@ def _trainable(
     return kept | {"left_out": len(left_out), "left_out_reasons": count_kinds(left_out.values())}
 
 
-def _write_account(experiment: Experiment) -> list[str]:
-    """It is written on every run, since filters and steps follow settings that may change."""
+def _write_summary(experiment: Experiment) -> list[str]:
+    """Write the summary. This is done on every run, since settings may change filters and steps."""
     folder = _folder(experiment)
     stats = read_record(folder / "stats.json")
     langs = {lang for about in stats["sets"].values() for lang in about["languages"]}
@@ -161,17 +161,17 @@ def _folder(experiment: Experiment) -> Path:
 
 
 def format_stats(stats: Mapping[str, Any], scores: Iterable[str], folder: Path) -> Iterator[str]:
-    """`scores` are the lines on quality."""
+    """Yield the lines of the corpus summary. `scores` are the lines about quality scores."""
     sets = stats["sets"]
     header = ["", "clips", "hours", "speakers", "seconds: min, 5%, median, 95%, max", "tokens"]
     yield from as_table([header, *(_row(name, about) for name, about in sets.items())])
     if len(langs := sets["train"]["languages"]) > 1:
         yield "Training clips by language: " + ", ".join(f"{lang} {n}" for lang, n in langs.items())
     if rare := stats["rare_characters"]:
-        yield f"Characters that training has under {RARE_BELOW} times: {_spell(rare)}"
+        yield f"Characters that training has under {RARE_BELOW} times: {_format_characters(rare)}"
     for name, about in list(sets.items())[1:]:
         if unseen := about["unseen_characters"]:
-            yield f"Characters of {name} that training never has: {_spell(unseen)}"
+            yield f"Characters of {name} that training never has: {_format_characters(unseen)}"
         yield from describe_overlap(name, about["clips"], about["shared_with_training"])
     for reason, count in stats["suspects"].items():
         yield f"Likely mislabelled, but kept ({reason}): {count}, listed in {folder / 'suspects'}"
@@ -212,6 +212,6 @@ def _row(name: str, about: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _spell(characters: Mapping[str, int]) -> str:
+def _format_characters(characters: Mapping[str, int]) -> str:
     shown = [c if c.isprintable() and c != " " else f"U+{ord(c):04X}" for c in characters]
     return some_of(shown, _CHARACTERS_SHOWN, " ")

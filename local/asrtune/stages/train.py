@@ -26,7 +26,7 @@ def stage_cache(experiment: Experiment) -> StageCache:
     inputs: dict[str, Any] = {
         "data": experiment.data_digests(["train", "valid"]),
         "base model": experiment.source.revision,
-        # Only to compare with a ledger of format 1, which has no more than this.
+        # Only for comparison with a stage record of format 1, which has no more than this.
         "settings": experiment.train.model_dump(exclude=MACHINE_KEYS, exclude_defaults=True),
     }
     if experiment.scorers:
@@ -73,7 +73,7 @@ def work(experiment: Experiment, job: int) -> None:
     if all((experiment.folder / name).exists() for name in _OUTPUTS):
         return
     note("Training was asked to stop. It will go on from its latest checkpoint.")
-    # Without progress, a queue would be given the same job for ever.
+    # Ask to be requeued only after progress, or the queue would repeat the job for ever.
     again = stop.signal != signal.SIGTERM and _checkpoints(experiment) != before
     raise SystemExit(AGAIN if again else 128 + (stop.signal or signal.SIGTERM))
 
@@ -84,7 +84,7 @@ def finish(experiment: Experiment) -> None:
 
 
 def chosen_checkpoints(experiment: Experiment) -> list[Path]:
-    """Whose average is the model."""
+    """Return the checkpoints whose average is the final model."""
     names = read_record(experiment.folder / "train.json")["chosen_checkpoints"]
     return [experiment.folder / name for name in names]
 

@@ -1,1 +1,1 @@
-"""The one training loop. It knows models only through `models.recogniser.Recogniser`."""
+"""The training loop and its parts. It uses models only through `models.base.AsrModel`."""

@@ -1,4 +1,4 @@
-"""Changes to a clip's sound that keep its length: time warp, a room, noise and volume."""
+"""Waveform augmentation that keeps a clip's length: time warp, reverberation, noise and gain."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class WaveAugment:
         if config.time_warp_seconds:
             wave = _warped(wave, config.time_warp_seconds * SAMPLE_RATE, rng)
         if self._rooms and rng.random() < config.room_share:
-            wave = _in_room(wave, read_sound(self._rooms[rng.integers(len(self._rooms))]))
+            wave = _reverberated(wave, read_sound(self._rooms[rng.integers(len(self._rooms))]))
         if self._noises and rng.random() < config.noise_share:
             noise = read_sound(self._noises[rng.integers(len(self._noises))])
             noise = noise.take(rng.integers(len(noise)) + np.arange(len(wave)), mode="wrap")
@@ -34,7 +34,7 @@ class WaveAugment:
 
 
 def _warped(wave: Wave, most_samples: float, rng: np.random.Generator) -> Wave:
-    """One moment near the middle moves, and the two sides stretch to follow it."""
+    """Time-warp: shift one point near the middle, and stretch the two sides to follow it."""
     last = len(wave) - 1
     centre = rng.uniform(0.25, 0.75) * last
     shift = rng.uniform(-1, 1) * min(most_samples, last / 20)
@@ -43,12 +43,12 @@ def _warped(wave: Wave, most_samples: float, rng: np.random.Generator) -> Wave:
     return np.asarray(np.interp(sources, samples, wave), np.float32)
 
 
-def _in_room(wave: Wave, response: Wave) -> Wave:
-    """The direct sound stays where it was, so that timestamps hold."""
+def _reverberated(wave: Wave, response: Wave) -> Wave:
+    """Convolve with a room impulse response. The direct path is not delayed, so timestamps hold."""
     size, delay = 1 << (len(wave) + len(response)).bit_length(), int(np.abs(response).argmax())
     echoed = np.fft.irfft(np.fft.rfft(wave, size) * np.fft.rfft(response, size))
     return _as_loud(echoed[delay : delay + len(wave)].astype(np.float32), wave)
 
 
-def _as_loud(wave: Wave, model: Wave) -> Wave:
-    return wave * np.float32(np.linalg.norm(model) / (np.linalg.norm(wave) + _TINY))
+def _as_loud(wave: Wave, reference: Wave) -> Wave:
+    return wave * np.float32(np.linalg.norm(reference) / (np.linalg.norm(wave) + _TINY))

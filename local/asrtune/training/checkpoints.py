@@ -1,4 +1,4 @@
-"""Checkpoints that are whole or absent: the latest, to resume from, and the best few."""
+"""Saves checkpoints atomically, and keeps the latest, to resume from, and the best few."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -34,7 +34,7 @@ class Validation(NamedTuple):
 
     @property
     def errors(self) -> tuple[float, float]:
-        """From 100 up, a word error rate only rewards saying nothing, so characters decide."""
+        """The sort key. A WER of 100 or more only rewards empty output, so there CER decides."""
         return min(self.error_rate, 100), self.cer
 
     @property
@@ -49,21 +49,21 @@ class RunState:
     validations: list[Validation] = field(default_factory=list)
     resumed_from_step: int = 0
     step_seconds: float = 0.0  # spent in steps, without validation and saving
-    skipped_steps: int = 0  # whose loss or gradient was not finite
-    new_languages: list[str] = field(default_factory=list)  # which the validations judge by CER
+    skipped_steps: int = 0  # steps whose loss or gradient was not finite
+    new_languages: list[str] = field(default_factory=list)  # languages validated by CER
 
     def best(self, count: int) -> list[Validation]:
         return sorted(self.validations, key=lambda validation: validation.rank)[:count]
 
     @property
     def validations_without_gain(self) -> int:
-        """A new head writes only blanks at first, and that wait is no lack of gain."""
+        """The number of validations since the best. A new head's all-blank start is not counted."""
         errors = list(dropwhile(lambda e: e[1] == 100, (v.errors for v in self.validations)))
         return len(errors) - 1 - errors.index(min(errors)) if errors else 0
 
 
 class Checkpoints:
-    """The one before the latest can be resumed too, in case a disk fails the latest."""
+    """A folder of checkpoints. The last two are resumable, in case the disk damages the latest."""
 
     def __init__(self, folder: Path, keep_best: int) -> None:
         self._folder, self._keep_best = folder, keep_best
@@ -72,11 +72,11 @@ class Checkpoints:
         return self._folder / f"step-{step:07d}"
 
     def latest(self) -> RunState:
-        """That a run can go on from."""
+        """Return the state of the latest resumable checkpoint, or a new state if there is none."""
         return next(filter(None, map(self._resumable, reversed(self._saved()))), RunState())
 
     def recover(self) -> RunState:
-        """The same, once any later ones are out of the way."""
+        """Return `latest()`, after setting aside any later checkpoints, which are damaged."""
         state = self.latest()
         if later := [path.name for path in self._saved() if path > self.path(state.step)]:
             place = set_aside(self._folder, later)
@@ -100,11 +100,11 @@ class Checkpoints:
         self._prune(state, resumable=2)
 
     def update(self, state: RunState) -> None:
-        """With the result of validating the latest."""
+        """Rewrite the latest checkpoint's state, to record the result of its validation."""
         write_record(self.path(state.step) / _STATE, asdict(state))
 
     def tidy(self, state: RunState) -> None:
-        """Once the model is written."""
+        """Keep only the weights of the best and the last checkpoints, once the model is written."""
         self._prune(state, resumable=0)
 
     def _saved(self) -> list[Path]:
@@ -136,7 +136,7 @@ class Checkpoints:
 
 
 def average(checkpoints: Sequence[Path]) -> dict[str, Tensor]:
-    """Of their weights. Counters are taken from the first."""
+    """Average the weights of checkpoints. Integer tensors (counters) come from the first."""
     mean = load_file(checkpoints[0] / _WEIGHTS)
     for count, folder in enumerate(checkpoints[1:], 2):
         for name, tensor in load_file(folder / _WEIGHTS).items():

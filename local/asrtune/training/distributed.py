@@ -1,6 +1,6 @@
-"""What the ranks of a run do together. Every rank must make the same calls, in the same order.
+"""Collective operations of a run's ranks. Every rank must make the same calls, in order.
 
-Only the first rank looks for files and writes them, since a shared disk may show the others an
+Only rank 0 looks for files and writes them, since a shared disk may show the others an
 older state. With a single rank, all of this costs nothing.
 """
 
@@ -19,7 +19,7 @@ from asrtune.training.signals import PATIENCE_SECONDS, Stopped
 
 @contextmanager
 def process_group(meeting: Path, number: int, count: int, on_gpu: bool) -> Iterator[None]:
-    """`meeting` is a file, new for each start, on a disk that all ranks share."""
+    """Join the process group. `meeting` is a new rendezvous file on a disk that all ranks share."""
     backend, patience = "nccl" if on_gpu else "gloo", timedelta(seconds=PATIENCE_SECONDS)
     store = dist.FileStore(str(meeting))  # type: ignore[attr-defined]
     store.set_timeout(patience)
@@ -38,7 +38,7 @@ def world_size() -> int:
 
 
 def on_rank_zero[Item](work: Callable[[], Item]) -> Item:
-    """The first rank does it, while the others wait for the result."""
+    """Run `work` on rank 0 while the others wait, and return its result on every rank."""
     result: list[Any] = [None if rank() else work()]
     if world_size() > 1:
         dist.broadcast_object_list(result)
@@ -66,6 +66,6 @@ def all_reduce_ints(*values: int) -> list[int]:
 
 
 def broadcast(tensors: Iterable[Tensor]) -> None:
-    """Give every rank the values that the first has."""
+    """Overwrite `tensors` on every rank with the values of rank 0."""
     for tensor in tensors if world_size() > 1 else ():
         dist.broadcast(tensor, 0)

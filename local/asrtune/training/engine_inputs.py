@@ -1,4 +1,4 @@
-"""Giving a run to another library's trainer."""
+"""Builds the inputs for another library's trainer, which the `engine` setting selects."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,18 +19,18 @@ from asrtune.training.schedule import NO_AUGMENTATION, Schedule
 
 
 class PaddedClips:
-    """Each clip in a full window of its own, as other trainers have them."""
+    """A dataset that pads each clip to a full window of its own, as other trainers expect."""
 
-    def __init__(self, examples: Examples, render: WindowLoader, seconds: float) -> None:
-        self._examples, self._render, self._seconds = examples, render, seconds
+    def __init__(self, examples: Examples, loader: WindowLoader, seconds: float) -> None:
+        self._examples, self._loader, self._seconds = examples, loader, seconds
 
     def __len__(self) -> int:
         return len(self._examples)
 
     def __getitem__(self, number: int) -> Window:
         clip = Placement(number, 1.0, self._examples[number].utterance.seconds)
-        rng = np.random.default_rng(np.random.randint(2**32))  # which the trainer seeds
-        return self._render(WindowPlan(self._seconds, [clip]), rng)
+        rng = np.random.default_rng(np.random.randint(2**32))  # the trainer seeds np.random
+        return self._loader(WindowPlan(self._seconds, [clip]), rng)
 
 
 def assign(

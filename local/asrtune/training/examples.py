@@ -1,4 +1,4 @@
-"""The clips of a run, and which of them an epoch hears."""
+"""The table of training examples, and the sampling of each epoch from it."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,25 +31,25 @@ Numbers = NDArray[np.int64]
 
 class Example(NamedTuple):
     utterance: Utterance
-    tokens: int  # the room that its labels need
-    context: Context = Context()  # whose gap leads to the next example
+    tokens: int  # the label positions that it needs
+    context: Context = Context()  # its `gap` is the time to the next example
     sure: Edges = SURE
-    weight: float = 1.0  # how many times an epoch hears it
+    weight: float = 1.0  # how many times an epoch includes it
 
 
 class Shapes(NamedTuple):
-    """All that planning needs of the examples, by their number."""
+    """The columns that the sampler needs, each indexed by example number."""
 
     seconds: Sequence[float]
     tokens: Sequence[int]
-    pause: Sequence[float]  # seconds
-    gap: Sequence[float]  # NaN where there is none
+    pause: Sequence[float]  # seconds of non-speech after the clip
+    gap: Sequence[float]  # seconds to the next clip of its recording, or NaN
     sure_start: Sequence[bool]
     lang: Sequence[int]
 
 
 class Examples(Rebuilt):
-    """Held in columns. From a file they are mapped, so ranks and workers share one copy."""
+    """Examples in an Arrow table. A file is memory-mapped, so ranks and workers share one copy."""
 
     def __init__(self, source: pa.Table | Path) -> None:
         if isinstance(source, Path):
@@ -74,7 +74,7 @@ class Examples(Rebuilt):
         return len(self._table)
 
     def __getitem__(self, number: int) -> Example:
-        """Without the speaker and the digest, which training has no use for."""
+        """Return an example, without its speaker and digest, which training does not use."""
         cells = (column[number].as_py() for column in self._table.columns)
         key, text, audio, lang, ctc, previous, pause_audio, *numbers = cells
         seconds, tokens, pause_seconds, gap, weight, *sure = numbers
@@ -91,40 +91,40 @@ class Examples(Rebuilt):
 
     @cached_property
     def characters(self) -> set[str]:
-        """All that the transcripts use."""
+        """The set of characters in the transcripts."""
         return set().union(*("".join(chunk.to_pylist()) for chunk in self._table["text"].chunks))
 
     @cached_property
     def shapes(self) -> Shapes:
-        """Memory views, whose items are Python's own numbers and so quick to work with."""
+        """The sampler's columns, as memory views, whose items are plain, fast Python numbers."""
         codes = self._table["lang"].dictionary_encode().combine_chunks().indices
         columns = [*(self._table[name] for name in Shapes._fields[:-1]), codes]
         return Shapes._make(np.asarray(column).data for column in columns)
 
     @cached_property
     def linked(self) -> NDArray[np.bool_]:
-        """Which have a neighbour in their recording, with all the audio between them."""
+        """A mask of the clips that have a neighbour in their recording, and all audio between."""
         leads = ~np.isnan(self.shapes.gap)
         return np.asarray(leads | np.roll(leads, 1))
 
     def draw_epoch(self, rng: np.random.Generator) -> Numbers:
-        """Each as often as its weight says. Neighbours in a recording stay in stretches."""
+        """Draw an epoch's example numbers by weight. Runs of neighbouring clips stay together."""
         weights, apart = np.asarray(self._table["weight"]), np.roll(np.isnan(self.shapes.gap), 1)
         apart[rng.integers(_STRETCH_CLIPS) :: _STRETCH_CLIPS] = True
         order = np.argsort(rng.random(len(self) + 1)[np.cumsum(apart)], kind="stable")
         groups = ((weight, order[weights[order] == weight]) for weight in np.unique(weights))
-        drawn = [np.resize(group, _encoded(weight, len(group))) for weight, group in groups]
-        # Every part of the epoch gets its share of each group.
+        drawn = [np.resize(group, _draw_count(weight, len(group))) for weight, group in groups]
+        # Interleave the groups of equal weight, so that every part of the epoch gets its share.
         places = [np.arange(len(part)) // _STRETCH_CLIPS / len(part) for part in drawn]
         return np.concatenate(drawn)[np.argsort(np.concatenate(places), kind="stable")]
 
 
 def epoch_size(weights: Sequence[float]) -> int:
     groups = zip(*np.unique(weights, return_counts=True), strict=True)
-    return sum(_encoded(weight, clips) for weight, clips in groups)
+    return sum(_draw_count(weight, clips) for weight, clips in groups)
 
 
-def _encoded(weight: float, clips: int) -> int:
+def _draw_count(weight: float, clips: int) -> int:
     return max(round(weight * clips), 1)
 
 

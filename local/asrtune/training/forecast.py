@@ -1,12 +1,12 @@
-"""How long a run will take, told early from the pace of its first steps."""
+"""Estimates and prints how long a run will take, from the speed of its first steps."""
 
 from asrtune.progress import note, spell_duration
 from asrtune.training.loader import StepDataset
 from asrtune.training.schedule import Schedule
 
 _TIMED_STEPS = 3  # after the first, which also pays for warming up
-_SAMPLED_STEPS = 30  # that stand for the rest
-_DECODING_COST = 0.4  # of a window, as a share of what training on it costs
+_SAMPLED_STEPS = 30  # steps whose length is extrapolated to the rest
+_DECODING_COST = 0.4  # the cost of decoding a window, relative to training on it
 _LONG_RUN_SECONDS = 3600
 
 
@@ -14,7 +14,7 @@ class Forecast:
     def __init__(
         self, steps: StepDataset, schedule: Schedule, to_decode: float, on_cpu: bool
     ) -> None:
-        """`to_decode` is the seconds of windows that validation and stage 4 will hear."""
+        """`to_decode` is the seconds of windows that validation and stage 4 will decode."""
         self._steps, self._schedule = steps, schedule
         self._to_decode, self._on_cpu = to_decode, on_cpu
         self._timings: dict[int, float] = {}

@@ -21,21 +21,21 @@ class _Graph(NamedTuple):
 
 
 def can_replay(device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether the device has FlashAttention in this precision, which fixed shapes need."""
+    """Return whether the device has FlashAttention in this precision, which fixed shapes need."""
     is_half_on_gpu = device.type == "cuda" and dtype != torch.float32
     return is_half_on_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 class PassGraphs:
     def __init__(self, run_pass: Callable[..., Tensor]) -> None:
-        """`run_pass` goes forward and backward, adds to the gradients, and returns its loss."""
+        """`run_pass` runs forward and backward, accumulates gradients, and returns its loss."""
         self._run_pass, self._is_warm = run_pass, False
         self._graphs: dict[Hashable, _Graph] = {}
         self._largest = 0
 
     def __call__(self, *inputs: Any) -> Tensor | None:
-        """Return a loss that is valid until the next call, or None if memory is too short."""
-        if not self._is_warm:  # libraries set themselves up in a first pass, which no graph allows
+        """Run a pass. Return its loss, valid until the next call, or None if memory is short."""
+        if not self._is_warm:  # libraries initialise in the first pass, so it cannot be recorded
             self._is_warm = True
             return self._run_pass(*inputs)
         leaves = tree_leaves(inputs)
@@ -54,11 +54,9 @@ class PassGraphs:
         return graph.output
 
     def _add(self, key: Hashable, inputs: Any) -> bool:
-        """Record a graph. Returns whether that left half of the memory free, for validation.
-
-        All graphs share their memory. A larger pass cannot reuse the blocks of smaller ones, so
-        those graphs are dropped, to be recorded again within its blocks.
-        """
+        """Record a graph, and return whether half of the memory is still free for validation."""
+        # All graphs share one memory pool. A larger pass cannot reuse the blocks of smaller ones,
+        # so those graphs are dropped, to be recorded again within its blocks.
         if (size := max(x.nbytes for x in _tensors(inputs))) > self._largest:
             self._largest = size
             self._graphs.clear()

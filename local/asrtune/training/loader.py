@@ -1,4 +1,4 @@
-"""From planned windows to audio and batches, with every kind of augmentation."""
+"""Builds batches: `WindowLoader` reads and augments audio, and `StepDataset` collates it."""
 
 from collections.abc import Iterable
 
@@ -26,12 +26,13 @@ class WindowLoader:
         self._effects, self._has_one_language = WaveAugment(augment), len(examples.languages) == 1
 
     def __call__(self, plan: WindowPlan, rng: np.random.Generator) -> Window:
+        """Read and augment the audio of a planned window, and attach its transcripts."""
         if plan.clips:
             first = self._examples[plan.clips[0].example]
             previous = first.context.previous
         else:
             first = self._examples[plan.fills[0].example]
-            previous = first.utterance.text  # which a model is tempted to repeat
+            previous = first.utterance.text  # a prompt that the model must learn not to repeat
         return Window(
             self._audio(plan, rng),
             tuple(map(self._segment, plan.clips)),
@@ -53,7 +54,7 @@ class WindowLoader:
         return TrainSegment(u.text, clip.start, clip.end, u.text_ctc, example.sure)
 
     def _audio(self, plan: WindowPlan, rng: np.random.Generator) -> Wave:
-        """Effects fall on each clip, or on the whole of a stretch of recording."""
+        """Assemble the audio. Augment each clip, or the whole window if it is one recording."""
         audio, end = np.zeros(round(plan.seconds * SAMPLE_RATE), np.float32), 0
         parts = [(fill.start, self._fill(fill, plan.recorded, rng)) for fill in plan.fills]
         for clip in [*plan.clips, *filter(None, [plan.cut_off])]:
@@ -77,11 +78,11 @@ class WindowLoader:
 
 
 class StepDataset(Dataset[list[Batch]]):
-    """Item n holds this rank's micro-batches of step n, in any worker and after any resume."""
+    """Item n is this rank's micro-batches of step n, the same in any worker and after a resume."""
 
     def __init__(self, sampler: WindowSampler, model: AsrModel, micro_batch_seconds: float) -> None:
         self._sampler, self._collate, self._budget = sampler, model.collate, micro_batch_seconds
-        self._render = WindowLoader(
+        self._loader = WindowLoader(
             sampler.examples, sampler.schedule.augment, sampler.config.windows
         )
         self._rank, self._ranks = distributed.rank(), distributed.world_size()
@@ -94,20 +95,20 @@ class StepDataset(Dataset[list[Batch]]):
         def batch(numbers: list[int]) -> Batch:
             seeds = ([self._sampler.config.seed, epoch, 1 + position, n] for n in numbers)
             rngs = zip(numbers, map(np.random.default_rng, seeds), strict=True)
-            return self._collate([self._render(plans[n], rng) for n, rng in rngs])
+            return self._collate([self._loader(plans[n], rng) for n, rng in rngs])
 
         if mine := balance_shards(lengths, self._ranks)[self._rank]:
             return list(map(batch, batches(mine, lengths.__getitem__, self._budget)))
         return [batch([lengths.index(min(lengths))])._replace(targets=0)]
 
     def seconds_in(self, steps: Iterable[int]) -> float:
-        """The length of all ranks' windows in some steps, silence included."""
+        """Return the total length of all ranks' windows in `steps`, silence included."""
         places = (divmod(step, self._sampler.schedule.steps_per_epoch) for step in steps)
         return sum(plan.seconds for place in places for plan in self._sampler.step(*place))
 
 
 def draw_masks(plan: WindowPlan, config: AugmentConfig, rng: np.random.Generator) -> Masks:
-    """Time masks fall on the speech, so that padding does not thin them out."""
+    """Draw SpecAugment masks. Time masks fall on the speech, so that padding cannot dilute them."""
 
     def spans(count: int, widest: float, extent: float) -> tuple[tuple[float, float], ...]:
         widths = rng.uniform(0, min(widest, extent), count)

@@ -1,4 +1,4 @@
-"""What a run needs of the machine: memory and disk."""
+"""Fits the micro-batch size to the device's memory, and checks for enough disk space."""
 
 import shutil
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ from asrtune.training import distributed
 from asrtune.training.weights import changing_weights
 
 _MAX_MICRO_BATCH_SECONDS = {"cpu": 60.0, "cuda": 960.0}  # a CPU gains nothing from more
-# The rest is for what the backward pass and the allocator add, and a CPU's scores of attention.
+# The rest is left for the backward pass, the allocator, and attention scores on a CPU.
 _USABLE_MEMORY_SHARE = {"cpu": 0.4, "cuda": 0.6}
 _PROBE_SECONDS = 4
 _TRIED_ON = ("cuda",)  # on a CPU, too large a pass gets the process killed
@@ -30,7 +30,7 @@ _TOKENS_PER_SECOND = 15  # at most, with a prompt
 
 
 def fit_memory(model: AsrModel, accelerator: Accelerator, config: TrainConfig, lang: str) -> float:
-    """The seconds of windows for one pass. Activations are recomputed if one will not fit."""
+    """Return the micro-batch size in seconds. Checkpoint activations if one window will not fit."""
     full = model.target_encoder.window_seconds
     weights = _size(changing_weights(model).values())
     optimizer_bytes = 2 * weights // (distributed.world_size() if config.shard_optimizer else 1)
@@ -56,7 +56,7 @@ def fit_memory(model: AsrModel, accelerator: Accelerator, config: TrainConfig, l
 
 
 def uses_every_weight(model: AsrModel, accelerator: Accelerator, lang: str) -> bool:
-    """Try whether a pass reaches all trained weights. Some architectures carry unused ones."""
+    """Test whether a pass reaches all trained weights. Some architectures have unused ones."""
     if model.skips_layers:
         return False
     inputs = send_to_device(model.collate([_window(2, 2, lang)]).inputs, accelerator.device)
@@ -68,7 +68,7 @@ def uses_every_weight(model: AsrModel, accelerator: Accelerator, lang: str) -> b
 
 def check_disk(model: AsrModel, config: TrainConfig, folder: Path, saves: int) -> None:
     weights = _size(changing_weights(model).values())
-    # The best ones, and the last two with their two moments, and a third while it is written.
+    # The best checkpoints, plus three with Adam's moments: the last two, and one being written.
     needed = (min(config.keep_best, saves) + 9) * weights + _size(model.network.parameters())
     written = sum(file.stat().st_size for file in folder.glob("checkpoints/**/step-*/*"))
     free = shutil.disk_usage(folder).free + written
@@ -83,12 +83,10 @@ def check_disk(model: AsrModel, config: TrainConfig, folder: Path, saves: int) -
 def _worst_pass_fits(
     model: AsrModel, accelerator: Accelerator, lang: str, windows: int, reserved_bytes: int
 ) -> bool:
-    """Full windows of dense text, there and back, beside room for the optimiser."""
+    """Test whether full windows of dense text fit, forward and backward, beside the optimiser."""
     target_encoder, full = model.target_encoder, model.target_encoder.window_seconds
     words = int(min(target_encoder.room(full), _TOKENS_PER_SECOND * full))
-    needed = max(
-        target_encoder.measure("a " * words, lang).needed, 1
-    )  # an alphabet may lack the letter
+    needed = max(target_encoder.measure("a " * words, lang).needed, 1)  # an alphabet may lack "a"
     words = min(words, words * target_encoder.room(full) // needed)
     inputs = model.collate([_window(full, words, lang)] * windows).inputs
     buffers = [buffer.clone() for buffer in model.buffers()]
@@ -113,7 +111,7 @@ def _window(seconds: float, words: int, lang: str) -> Window:
 
 
 def _activation_bytes_per_second(model: AsrModel, accelerator: Accelerator, lang: str) -> float:
-    """Measured on short windows, from what autograd keeps for the backward pass."""
+    """Measure, on short windows, the bytes per second that autograd saves for the backward pass."""
 
     def kept_bytes(seconds: int) -> int:
         window = _window(seconds, 6 * seconds, lang)

@@ -1,4 +1,4 @@
-"""Several clips in one window: as they lie in their recording, or put together with pauses."""
+"""Packs several clips into one window: as they lie in their recording, or joined by pauses."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,18 +14,18 @@ from asrtune.models.targets import TargetEncoder
 from asrtune.models.window import ABRIDGED_SILENCE_SECONDS, Padding
 from asrtune.training.examples import Shapes
 
-_PAUSE_SECONDS = (0.1, 0.35, 3.0)  # the least, the mean of what is added to it, and the most
+_PAUSE_SECONDS = (0.1, 0.35, 3.0)  # the minimum, the mean of a random addition, and the maximum
 _OPEN_PACKS = 8
-_TIME_TOKENS = 2  # for each clip of a pack, at its start and its end
+_TIME_TOKENS = 2  # timestamp tokens for each clip of a pack: its start and its end
 # A window of a long recording mostly begins in a pause, and ends in the middle of a clip.
 _LEAD_IN_SHARE, _CUT_OFF_SHARE = 0.6, 0.8
 
 
 class Placement(NamedTuple):
-    example: int
+    example: int  # the number of the clip that is placed in a window
     speed: float
     seconds: float  # at that speed
-    start: float = 0.0
+    start: float = 0.0  # seconds into the window
 
     @property
     def end(self) -> float:
@@ -33,23 +33,25 @@ class Placement(NamedTuple):
 
 
 class Fill(NamedTuple):
-    """Sound with no speech: the pause after an example, or made-up noise in its language."""
+    """Non-speech in a window: the pause after an example, or synthetic noise in its language."""
 
     example: int
     start: float
     seconds: float
-    skip: float = 0.0  # seconds of the pause that are not heard first
+    skip: float = 0.0  # seconds to skip at the start of the pause
 
 
 @dataclass
 class WindowPlan:
+    """The layout of one training window, before any audio is read."""
+
     seconds: float
     clips: list[Placement]
     abridged: bool = False
     timestamps: bool = False
-    cut_off: Placement | None = None  # runs past the end: heard in part, and not transcribed
+    cut_off: Placement | None = None  # a clip that runs past the window's end, and has no labels
     fills: list[Fill] = field(default_factory=list)
-    recorded: bool = False  # all of it is one stretch of a recording
+    recorded: bool = False  # whether the window is one continuous stretch of a recording
 
     @classmethod
     def of(
@@ -59,7 +61,7 @@ class WindowPlan:
         target_encoder: TargetEncoder,
         fill: Fill | None = None,
     ) -> "WindowPlan":
-        """Just long enough for `clips`, or for a `fill` alone."""
+        """Plan a window for `clips`, or for a `fill` alone, padded as `fit` says."""
         seconds = target_encoder.window(fill.seconds if fill else clips[-1].end, fit)
         abridged = fit == "abridged" and seconds < target_encoder.window_seconds
         return cls(seconds, clips, abridged, fills=[fill] if fill else [])
@@ -82,7 +84,7 @@ class Packer:
     rng: np.random.Generator
 
     def put_together(self, clips: Iterable[Placement]) -> list[Pack]:
-        """First fit."""
+        """Pack unrelated clips by first fit, with a random pause before each."""
         packs: list[Pack] = []
         for clip in clips:
             pause = self._pause()
@@ -101,7 +103,7 @@ class Packer:
         return packs
 
     def close(self, pack: Pack, others: Sequence[Placement]) -> WindowPlan:
-        """A pack that was put together may end in the middle of one of `others`."""
+        """Turn a pack into a window. One of unrelated clips may end inside a clip of `others`."""
         full = self.target_encoder.window_seconds
         # A CTC loss needs frames, which clips dense with tokens may find only in the padding.
         roomy = pack.tokens <= self.target_encoder.room(pack.clips[-1].end)
@@ -126,7 +128,7 @@ class Packer:
         return min(least + self.rng.exponential(mean), most)
 
     def _open(self, clip: Placement, lead_in: float, recorded: bool) -> Pack:
-        """Some packs are left part-filled, as one short clip in a stock runtime is."""
+        """Start a pack. Some are left part-filled, like one short clip in a stock runtime."""
         full, n = self.target_encoder.window_seconds, clip.example
         fill = self.rng.random() if self.rng.random() < self.config.part_filled_share else 1
         leads_in = self.rng.random() < _LEAD_IN_SHARE and lead_in + clip.seconds <= full
@@ -135,7 +137,7 @@ class Packer:
         return Pack(self.shapes.lang[n], fill * full, recorded, [first], tokens)
 
     def _add(self, pack: Pack, clip: Placement, pause: float) -> bool:
-        """If it fits."""
+        """Append `clip` to `pack` after `pause` if it fits, and return whether it did."""
         (n, speed, seconds, _), last = clip, pack.clips[-1]
         start = (reached := last.end) + pause
         if not (reached < start + seconds <= pack.limit_seconds and last.start < start):

@@ -1,12 +1,11 @@
-"""Which clips go in which windows, and which windows in which step. No audio is read here.
+"""The batch sampler: assigns clips to windows (model inputs), and windows to training steps.
 
 Padding each clip to the full window spends most of the encoder's work on silence. So each epoch,
 some clips get a window just longer than themselves and the others are packed into full ones.
 Short windows alone would make a model that fails in stock runtimes, which all use the full one.
-Packs teach it speech all through that window, and abridged windows teach it the padding.
-A few windows have no speech, so that it learns to say nothing.
-
-A model with no fixed window simply hears each clip at its own length.
+Packs train it on speech throughout that window. Abridged windows, whose last second stands for all
+the padding, train it on the padding. A few windows have no speech, to train it to output nothing.
+A model with no fixed window simply gets each clip at its own length.
 """
 
 import gc
@@ -27,15 +26,19 @@ from asrtune.training.packing import Fill, Packer, Placement, WindowPlan
 from asrtune.training.schedule import Schedule
 
 _PART_CLIPS = 20_000
-_BUCKETS_PER_STEP = 3  # few lengths run fast, but a step of single words alone is a noisy one
-_NON_SPEECH_SECONDS = (0.3, 8)  # for most; a few fill the window
+_BUCKETS_PER_STEP = 3  # length buckets: few run fast, but a step of only single words is noisy
+_NON_SPEECH_SECONDS = (0.3, 8)  # the range of most non-speech windows; a few are full length
 _FULL_NON_SPEECH_SHARE = 0.05
 
 Step = list[WindowPlan]
 
 
 class WindowSampler(Rebuilt):
-    """An epoch is planned a part at a time, so that its size costs little memory."""
+    """Plans the windows of each step from the clips' lengths and token counts. It reads no audio.
+
+    `StepDataset` (loader.py) turns the plans into batches. An epoch is planned in parts of about
+    `_PART_CLIPS` clips, so that a large corpus needs little memory.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class WindowSampler(Rebuilt):
         self._part = lru_cache(maxsize=1)(self._plan_part)
 
     def step(self, epoch: int, position: int) -> Step:
-        """Depends on the seed and these two alone."""
+        """Return the windows of one step. They depend only on the seed, `epoch` and `position`."""
         per_epoch = self.schedule.steps_per_epoch
         parts = min(math.ceil(len(self._draw(epoch)[0]) / _PART_CLIPS), per_epoch)
         part = ((position + 1) * parts - 1) // per_epoch
@@ -65,14 +68,14 @@ class WindowSampler(Rebuilt):
         drawn, rng = self._draw(epoch)
         rng = np.random.default_rng([self.config.seed, epoch, first]) if first else deepcopy(rng)
         a, b = (len(drawn) * n // self.schedule.steps_per_epoch for n in (first, stop))
-        gc.disable()  # plans hold no cycles, and looking for some would take 40% of the time
+        gc.disable()  # plans have no reference cycles, and collecting would take 40% of the time
         try:
-            return _Part(self, drawn[a:b].tolist(), stop - first, rng).steps()
+            return _EpochPart(self, drawn[a:b].tolist(), stop - first, rng).steps()
         finally:
             gc.enable()
 
 
-class _Part:
+class _EpochPart:
     def __init__(
         self, sampler: WindowSampler, drawn: list[int], steps: int, rng: np.random.Generator
     ) -> None:
@@ -85,17 +88,17 @@ class _Part:
         drawn, full = self._drawn, self._target_encoder.window_seconds
         if not self._target_encoder.fixed_window:
             windows = [WindowPlan(clip.seconds, [clip]) for clip in self._shuffled(drawn)]
-            return self._deal(self._length_buckets(windows))
+            return self._split_into_steps(self._length_buckets(windows))
         if self._config.mode == "padded":
-            return self._deal([[WindowPlan(full, [c])] for c in self._shuffled(drawn)])
+            return self._split_into_steps([[WindowPlan(full, [c])] for c in self._shuffled(drawn)])
 
         packs, alone = self._divide()
-        short = [WindowPlan.of([clip], self._lone_fit(), self._target_encoder) for clip in alone]
+        short = [WindowPlan.of([clip], self._padding(), self._target_encoder) for clip in alone]
         others = [[window] for window in [*packs, *self._non_speech()]]
-        return self._deal(self._length_buckets(short) + others)
+        return self._split_into_steps(self._length_buckets(short) + others)
 
     def _divide(self) -> tuple[list[WindowPlan], list[Placement]]:
-        """The packs, and the clips that get a window of their own."""
+        """Split the clips into packed windows, and clips that get a window of their own."""
         config, drawn, linked = self._config, np.array(self._drawn), self._linked[self._drawn]
         packer = Packer(self._shapes, self._target_encoder, config, self._rng)
         loose = self._shuffled(drawn[~linked].tolist())
@@ -112,7 +115,7 @@ class _Part:
             alone.append(fullest.clips.pop()._replace(start=0.0))
         return [packer.close(pack, loose) for pack in packs], alone
 
-    def _lone_fit(self) -> Padding:
+    def _padding(self) -> Padding:
         return "abridged" if self._rng.random() < self._config.abridged_share else "short"
 
     def _shuffled(self, numbers: list[int]) -> list[Placement]:
@@ -125,7 +128,7 @@ class _Part:
         return clips
 
     def _non_speech(self) -> Iterator[WindowPlan]:
-        """Up to a quarter are the corpus's own pauses, the longer the likelier."""
+        """Yield non-speech windows. Up to a quarter are real pauses, with long ones preferred."""
         config, drawn, full = self._config, self._drawn, self._target_encoder.window_seconds
         count = math.ceil(config.non_speech_share * len(drawn))
         pauses = ((n, self._shapes.pause[n]) for n in drawn)
@@ -139,13 +142,13 @@ class _Part:
         owners = self._rng.choice(drawn, len(lengths)).tolist()
         made_up = [Fill(n, 0, seconds) for n, seconds in zip(owners, lengths.tolist(), strict=True)]
         for number, fill in enumerate(real + made_up):
-            window = WindowPlan.of([], self._lone_fit(), self._target_encoder, fill)
+            window = WindowPlan.of([], self._padding(), self._target_encoder, fill)
             window.recorded = number < len(real)
             window.timestamps = self._rng.random() < config.timestamp_share
             yield window
 
     def _length_buckets(self, windows: list[WindowPlan]) -> list[list[WindowPlan]]:
-        """Buckets of like windows and about equal work, none of them empty, in random order."""
+        """Group windows by length into non-empty buckets of about equal work, in random order."""
         count = min(_BUCKETS_PER_STEP * self._steps, len(windows))
         if not count:
             return []
@@ -158,6 +161,6 @@ class _Part:
         self._rng.shuffle(buckets)
         return buckets
 
-    def _deal(self, hands: list[list[WindowPlan]]) -> list[Step]:
+    def _split_into_steps(self, buckets: list[list[WindowPlan]]) -> list[Step]:
         count = self._steps
-        return [[w for hand in hands[n::count] for w in hand] for n in self._rng.permutation(count)]
+        return [[w for b in buckets[n::count] for w in b] for n in self._rng.permutation(count)]

@@ -1,12 +1,12 @@
-"""A run's length, learning rates and augmentation, scaled to the corpus."""
+"""A run's length, learning rates and augmentation, by corpus size (see docs/training.md)."""
 
 import math
 from dataclasses import dataclass
 
 from asrtune.config import AugmentConfig, TrainConfig
 
-_MIN_STEPS_PER_EPOCH = 3  # a corpus with fewer gets a shorter run, and not ever more epochs
-_AUGMENT_FROM_EPOCHS = 5  # a shorter run has little time to overfit, and only learns more slowly
+_MIN_STEPS_PER_EPOCH = 3  # a corpus with fewer gets a shorter run, instead of ever more epochs
+_AUGMENT_FROM_EPOCHS = 5  # a shorter run hardly overfits, so augmentation only slows learning
 NO_AUGMENTATION = AugmentConfig(speeds=[1.0], time_masks_per_second=0, band_masks=0)
 _MAX_STEPS_BETWEEN_VALIDATIONS = 200
 _MAX_VALIDATIONS = 20
@@ -25,7 +25,7 @@ class Schedule:
     def for_corpus(
         cls, config: TrainConfig, seconds: float, clips: int, min_steps: int
     ) -> "Schedule":
-        """A larger corpus gets larger batches and fewer epochs; docs/training.md has a table."""
+        """Fit a schedule to a corpus: a larger one gets larger batches and fewer epochs."""
         hours = seconds / 3600
         batch_seconds = config.batch_seconds or min(max(64 * math.sqrt(hours), 30), 960)
         per_epoch = min(max(round(seconds / batch_seconds), 1), clips)
@@ -49,7 +49,7 @@ class Schedule:
         return math.ceil(self.steps / self.validate_every)
 
     def lr_share(self, step: int) -> float:
-        """The share of the peak rate for `step`, which counts from 0. No step is wasted at zero."""
+        """Return the fraction of the peak learning rate at `step` (from 0). It is never zero."""
         if step < self.warmup_steps:
             return (step + 1) / (self.warmup_steps + 1)
         done = (step - self.warmup_steps) / (self.steps - self.warmup_steps)

@@ -1,26 +1,26 @@
-"""Being asked to stop: by SIGTERM, or by the SIGUSR1 that a queue sends before its time limit."""
+"""Handles requests to stop: SIGTERM, and the SIGUSR1 that a queue sends before its time limit."""
 
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-PATIENCE_SECONDS = 3600  # for a rank that is saving or loading
+PATIENCE_SECONDS = 3600  # how long to wait for a rank that is saving or loading
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
 
 class Stopped(BaseException):
-    """Not an Exception, which a library on the way up might swallow."""
+    """Raised on a stop signal. It is no `Exception`, which a library might catch and swallow."""
 
 
 class Stop:
-    """A signal raises `Stopped` at once, except where there is work to save first."""
+    """Turns a signal into `Stopped`: at once, or later within `deferred`, to save work first."""
 
     def __init__(self) -> None:
         self.signal, self._deferred = 0, False
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        before = [signal.signal(number, self._start_decoding) for number in SIGNALS]
+        before = [signal.signal(number, self._on_signal) for number in SIGNALS]
         try:
             yield
         finally:
@@ -37,14 +37,14 @@ class Stop:
         finally:
             self._deferred = before
 
-    def _start_decoding(self, number: int, _: object) -> None:
-        """A signal often comes twice, directly and passed on."""
+    def _on_signal(self, number: int, _: object) -> None:
+        """Act on the first signal only. One often arrives twice: directly, and forwarded."""
         is_first, self.signal = not self.signal, self.signal or number
         if is_first and not self._deferred:
             raise Stopped
 
 
 def ignore_signals(_: int) -> None:
-    """For the processes that load audio, which must outlast the last step."""
+    """Ignore stop signals in a DataLoader worker, which must live until the last step is done."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop: optimiser steps, checkpoints, validation and early stopping."""
 
 import math
 import time
@@ -26,17 +26,23 @@ from asrtune.training.validation import Validator, as_validation, in_words, vali
 from asrtune.training.weights import changing_weights, set_weights
 from asrtune.training.workers import load_steps
 
-_MAX_BAD_STEPS = 5  # in a row
+_MAX_BAD_STEPS = 5  # steps in a row that are not finite, at which training is aborted
 _LEAST_LOSS_SCALE = 1e-4  # as in fairseq. torch's scaler has no floor, and could skip every step
-_UNREAD_STEPS = {"cpu": 1, "cuda": 10}  # to read a loss, the host must wait for the device
-_TIMED_STEPS = 5  # the first ones, which are always waited for
-_RANK_STRIDE = 0x9E3779B9  # between seeds, of which a CPU's generator takes 32 bits
+_UNREAD_STEPS = {"cpu": 1, "cuda": 10}  # steps between reads of the loss, which block the host
+_TIMED_STEPS = 5  # the first steps are always waited for, so that they can be timed
+_RANK_STRIDE = 0x9E3779B9  # between the seeds of ranks; a CPU's generator uses only 32 bits
 
-Plot = Callable[[str, float, int], None]  # a name, its value, and the step
+Plot = Callable[[str, float, int], None]  # logs a scalar, given its name, its value and the step
 
 
 class Trainer:
-    """Trains until the schedule ends or validation stops improving, and leaves checkpoints."""
+    """Trains until the schedule ends or validation stops improving, and writes checkpoints.
+
+    `WindowSampler` (sampler.py) plans each step, and `StepDataset` (loader.py) builds its batches.
+    `Updater.step` (updater.py) computes the loss and updates the weights. At intervals, this class
+    saves a checkpoint and has the `Validator` score it. After training, `validation.choose` picks
+    the checkpoint, or the average of checkpoints, that becomes the model.
+    """
 
     def __init__(
         self,
@@ -56,12 +62,12 @@ class Trainer:
         self._state, self._stop = distributed.on_rank_zero(checkpoints.recover), stop
         self._state.new_languages = list(validator.new_languages)
         self._bad_steps = 0
-        self._unread: list[tuple[int, float, Tensor]] = []  # steps, their rates and their outcomes
+        self._unread: list[tuple[int, float, Tensor]] = []  # step, lr, [loss, gradient norm]
 
     def run(
         self, steps: StepDataset, curves: Path, on_step: Callable[[int, float], None]
     ) -> RunState:
-        """`on_step` is told the number of each step, and the seconds it took."""
+        """Train from the latest checkpoint on. `on_step` gets each step's number and seconds."""
         state, schedule = self._state, self._schedule
         self._resume()
         meter = Meter("training", schedule.steps, state.step)
@@ -73,17 +79,17 @@ class Trainer:
             self._validate_if_due(plot)
             saved_at = started = time.monotonic()
             for micro_batches in () if state.finished else self._load(steps):
-                self._train(micro_batches)
+                self._train_step(micro_batches)
                 is_late = time.monotonic() - saved_at >= 60 * self._config.checkpoint_minutes
                 asked, late = self._agree(is_late)
                 if asked or late or self._must_read():
-                    self._read(plot)
+                    self._read_losses(plot)
                 seconds = time.monotonic() - started
                 state.step_seconds += seconds
                 on_step(state.step - 1, seconds)
                 meter.advance()
-                # After a bad step the weights are in doubt, and worth no checkpoint.
-                if self._is_due() or ((asked or late) and not self._bad_steps):
+                # After a step that was not finite, the weights may be corrupt: do not save them.
+                if self._is_validation_due() or ((asked or late) and not self._bad_steps):
                     self._save()
                     saved_at = time.monotonic()
                 if asked:
@@ -125,7 +131,7 @@ class Trainer:
         numbers = range(self._state.step, self._schedule.steps)
         return load_steps(steps, numbers, self._config.workers, self._accelerator.device)
 
-    def _train(self, micro_batches: list[Batch]) -> None:
+    def _train_step(self, micro_batches: list[Batch]) -> None:
         state = self._state
         # Dropout then depends on the step alone, so there is no generator state to save.
         torch.manual_seed(
@@ -137,10 +143,8 @@ class Trainer:
         self._unread.append((state.step, lr, outcome))
 
     def _agree(self, is_late: bool) -> list[int]:
-        """Return whether any rank was asked to stop, and whether any is late with a checkpoint.
-
-        Several ranks learn that through their devices, so they ask only when they wait anyway.
-        """
+        """Return whether any rank was asked to stop, and whether any is due a timed checkpoint."""
+        # Ranks exchange this through their devices, so only on steps that wait for those anyway.
         if distributed.world_size() > 1 and not self._must_read():
             return [0, 0]
         return distributed.all_reduce_ints(self._stop.signal, is_late)
@@ -154,7 +158,7 @@ class Trainer:
             or step == self._schedule.steps
         )
 
-    def _read(self, plot: Plot) -> None:
+    def _read_losses(self, plot: Plot) -> None:
         unread, self._unread = self._unread, []
         for step, lr, outcome in unread:
             loss, grad_norm = outcome.tolist()
@@ -163,7 +167,8 @@ class Trainer:
             is_skipped = not math.isfinite(loss + grad_norm)
             self._state.skipped_steps += is_skipped
             # An overflowing gradient is routine while the fp16 scaler finds its level.
-            self._count(step, math.isfinite(loss) if self._accelerator.scaler else not is_skipped)
+            is_good = math.isfinite(loss) if self._accelerator.scaler else not is_skipped
+            self._count_bad_steps(step, is_good)
         if (scaler := self._accelerator.scaler) and scaler.get_scale() < _LEAST_LOSS_SCALE:
             raise UserError(
                 "The gradient overflows fp16 however far the loss is scaled down, so steps are "
@@ -171,7 +176,7 @@ class Trainer:
                 f"Try a rate below --set lr={self._updater.peak_lr:g}, or --set precision=fp32."
             )
 
-    def _count(self, step: int, is_good: bool) -> None:
+    def _count_bad_steps(self, step: int, is_good: bool) -> None:
         self._bad_steps = 0 if is_good else self._bad_steps + 1
         if self._bad_steps >= (2 if step == self._schedule.steps else _MAX_BAD_STEPS):
             good_step = self._checkpoints.latest().step
@@ -182,14 +187,14 @@ class Trainer:
                 f"Try a rate below --set lr={self._updater.peak_lr:g}, or --set precision=fp32."
             )
 
-    def _is_due(self) -> bool:
+    def _is_validation_due(self) -> bool:
         step, done = self._state.step, [0, *(v.step for v in self._state.validations)]
         is_time = not self._bad_steps and step % self._schedule.validate_every == 0
         return step != done[-1] and (is_time or step == self._schedule.steps)
 
     def _validate_if_due(self, plot: Plot) -> None:
-        """The step is saved by now, so that a signal need not wait for this."""
-        if not self._is_due():
+        """Validate if due. The step is already saved, so a signal may interrupt this at once."""
+        if not self._is_validation_due():
             return
         state = self._state
         distributed.broadcast(self._model.network.buffers())

@@ -1,4 +1,4 @@
-"""One optimiser step, the same however it is cut into micro-batches and shared among ranks."""
+"""The optimiser step, whose result does not depend on the split into micro-batches and ranks."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -42,10 +42,8 @@ class Updater:
             groups.append(
                 {"params": new, "weight_decay": 0.0, "scale": config.head_lr / self.peak_lr}
             )
-        self._sharded, make = (
-            config.shard_optimizer and distributed.world_size() > 1,
-            torch.optim.AdamW,
-        )
+        self._sharded = config.shard_optimizer and distributed.world_size() > 1
+        make = torch.optim.AdamW
         if self._sharded:
             from torch.distributed.optim import ZeroRedundancyOptimizer
 
@@ -61,22 +59,20 @@ class Updater:
         self._adamw = getattr(optimizer, "optim", optimizer)
         self._casting = adapter_casting(model, compute_dtype(accelerator))
         self._fusing = fused if config.compile else nullcontext
-        if (
-            distributed.world_size() > 1
-        ):  # looking for unused weights costs a pass over each step's graph
+        if distributed.world_size() > 1:  # finding unused weights costs a graph traversal per step
             accelerator.ddp_handler.find_unused_parameters = not uses_every_weight
         self._model, self._optimizer = accelerator.prepare(
             model, optimizer, device_placement=[True, False]
         )
-        # DDP's hooks and the recomputing of activations need Python within the backward pass.
+        # No CUDA graphs with DDP or activation checkpointing, whose backward passes run Python.
         is_plain = distributed.world_size() == 1 and not model.activation_checkpointing
         replays = is_plain and can_replay(accelerator.device, compute_dtype(accelerator))
         self._graphs = PassGraphs(self._pass) if replays and config.cuda_graphs else None
 
     def step(self, micro_batches: list["Batch"], lr: float) -> Tensor:
-        """Return the loss per target and the gradient's norm. A non-finite step changes nothing.
+        """Take one optimiser step, and return the loss per target and the gradient's norm.
 
-        A batch with no targets counts for nothing. It keeps a rank with no work in step.
+        A non-finite step changes nothing. A batch with no targets only keeps an idle rank in sync.
         Nothing here reads a value from the device, so the host can run ahead of it.
         """
         accelerator, device = self._accelerator, self._accelerator.device
@@ -94,7 +90,7 @@ class Updater:
                 share = self._replayed(inputs, weight)
                 loss += self._pass(inputs, weight) if share is None else share
         norm = accelerator.clip_grad_norm_(self._parameters, self._max_grad_norm)
-        if not accelerator.scaler:  # which in fp16 tells fused AdamW to skip in this same way
+        if not accelerator.scaler:  # in fp16, the scaler makes fused AdamW skip in the same way
             self._adamw.found_inf = norm.isfinite().logical_not().float()  # type: ignore[union-attr]
         for group in self._optimizer.param_groups:
             group["lr"] = lr * group.get("scale", 1)
@@ -103,7 +99,7 @@ class Updater:
         return torch.stack([distributed.all_reduce(loss), norm])
 
     def _pass(self, inputs: Any, weight: Tensor) -> Tensor:
-        """Add the gradients of the weighted loss to those that there are, and return that loss."""
+        """Compute a micro-batch's weighted loss, accumulate its gradients, and return the loss."""
         with self._fusing(), self._casting():
             share: Tensor = self._model(inputs) * weight
             self._accelerator.backward(share * distributed.world_size())  # DDP takes the mean
@@ -121,7 +117,7 @@ class Updater:
         return share
 
     def state_dict(self) -> dict[str, Any]:
-        """Whole on the first rank, in one form for any number of ranks, sharded or not."""
+        """Return the full state on rank 0, else {}. Ranks and sharding do not change its form."""
         if self._sharded:
             self._optimizer.optimizer.consolidate_state_dict()
         if distributed.rank():

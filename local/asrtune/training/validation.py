@@ -1,4 +1,4 @@
-"""Judging checkpoints by their error rate, and choosing the one to ship."""
+"""Validation by error rate, and the choice of the checkpoints that become the final model."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -20,25 +20,30 @@ from asrtune.training import distributed
 from asrtune.training.checkpoints import Checkpoints, RunState, Validation
 from asrtune.training.weights import set_weights
 
-_AVERAGE_WITHIN = 1.15  # of the best error rate: a clearly worse checkpoint would spoil the average
+_AVERAGE_WITHIN = 1.15  # times the best error rate; a worse checkpoint would spoil the average
 
 
 def validation_padding(config: TrainConfig, target_encoder: TargetEncoder) -> Padding:
-    """Checks along the way are cheap ones, except in the plainly padded control."""
+    """Return the padding to validate with: "abridged", which is cheap, if training uses it too."""
     return "abridged" if target_encoder.fixed_window and config.windows.mode == "mixed" else "full"
 
 
 @dataclass(frozen=True)
 class Validator:
+    """Decodes the validation set with the model's current weights, and scores the hypotheses.
+
+    `Trainer` runs it at intervals. After training, `choose` uses it to pick the final weights.
+    """
+
     runtime: TorchRuntime
     utterances: Sequence[Utterance]
-    new_languages: Collection[str] = ()  # to the base model; they are judged by characters
+    new_languages: Collection[str] = ()  # languages new to the base model, which are scored by CER
 
     def run(self, padding: Padding) -> Score:
         return self.judge(self.transcribe(padding, "validating"))
 
     def transcribe(self, padding: Padding, label: str) -> dict[str, Hypothesis]:
-        """Each rank decodes a share, and gets all."""
+        """Decode the validation set. Each rank decodes a shard, and receives all hypotheses."""
         mine = share_of(self.utterances, distributed.rank(), distributed.world_size())
         return distributed.all_gather(
             self.runtime.decode_utterances(mine, padding, Meter(label, len(mine)))
@@ -54,10 +59,10 @@ def score_hypotheses(clips: Sequence[Utterance], transcripts: Mapping[str, Hypot
 
 
 def short_window_seconds(validator: Validator, config: TrainConfig, confirmed: Score) -> float:
-    """The longest clip that the model can be trusted with in a short window, or 0."""
+    """Return the longest clip, in seconds, that is safe to decode in a short window, or 0."""
     target_encoder = validator.runtime.target_encoder
-    is_taught = validation_padding(config, target_encoder) != "full"
-    if not (is_taught and shows_no_loss(confirmed, validator.run("short"))):
+    is_trained = validation_padding(config, target_encoder) != "full"
+    if not (is_trained and shows_no_loss(confirmed, validator.run("short"))):
         return 0
     return min(
         math.ceil(max(u.seconds for u in validator.utterances)), target_encoder.window_seconds
@@ -69,19 +74,20 @@ def as_validation(step: int, result: Score) -> Validation:
 
 
 def beats(first: Score, second: Score) -> bool:
+    """Return whether `first` has the lower error rate. If both reach 100, CER decides."""
     mine, theirs = as_validation(0, first).errors, as_validation(0, second).errors
     return mine < theirs if mine[0] == 100 else mine[0] < theirs[0]
 
 
 def in_words(result: Score) -> str:
-    """The rate that decides comes first."""
+    """Format the error rates, with the deciding metric first."""
     metrics: tuple[Metric, ...] = ("wer", "cer") if result.metric == "wer" else ("cer",)
     return ", ".join(f"{metric.upper()} {result.total.rate(metric):.1f}" for metric in metrics)
 
 
 class Choice(NamedTuple):
-    steps: list[int]  # of the checkpoints that are averaged, or of the one
-    confirmed: Score  # with the full window
+    steps: list[int]  # of the chosen checkpoint, or of those that are averaged
+    confirmed: Score  # their validation score with the full window
 
 
 def choose(
@@ -91,10 +97,10 @@ def choose(
     config: TrainConfig,
     base: Score,
 ) -> Choice:
-    """Leave the chosen weights in the model.
+    """Choose the final checkpoint, or average of checkpoints, and load it into the model.
 
-    The best checkpoints and their average are ranked by the cheap check. The first that also beats
-    the base model with the full window is taken, or else the one that comes nearest.
+    The best checkpoints and their average are ranked by their scores with `validation_padding`.
+    The first that also beats `base` with the full window is taken, or else the one nearest to it.
     """
     model = validator.runtime.model
     padding = validation_padding(config, model.target_encoder)

@@ -1,4 +1,4 @@
-"""Which weights are trained."""
+"""Selects the weights to train, and reads and restores them for checkpoints."""
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -13,7 +13,7 @@ from asrtune.models.lora import add_adapters
 
 
 def make_trainable(model: AsrModel, config: TrainConfig) -> Callable[[], object]:
-    """Add adapters and freeze layers. Returns the call that makes the network a stock one again."""
+    """Add adapters and freeze layers. Return a function that merges the adapters back in."""
     torch.manual_seed(config.seed)
     lora = config.lora
     merge = (
@@ -39,7 +39,7 @@ def make_trainable(model: AsrModel, config: TrainConfig) -> Callable[[], object]
 
 
 def changing_weights(model: AsrModel) -> dict[str, Tensor]:
-    """What a checkpoint must hold: the trained weights, and statistics such as BatchNorm's."""
+    """Return what a checkpoint must hold: the trained weights, and buffers such as BatchNorm's."""
     network = model.network
     trained = {name: p.detach() for name, p in network.named_parameters() if p.requires_grad}
     stored = network.state_dict()

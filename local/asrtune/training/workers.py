@@ -1,4 +1,4 @@
-"""Worker processes that render steps ahead of a GPU."""
+"""DataLoader workers that build the batches of coming steps while the GPU trains."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ _SIZE_MARGIN = 2  # steps differ in size, and only one is measured
 def load_steps(
     steps: StepDataset, numbers: range, workers: int | None, device: torch.device
 ) -> Iterator[list[Batch]]:
-    """Return the micro-batches of each step in `numbers`. With `workers` None, they are chosen."""
+    """Return the micro-batches of each step in `numbers`. `workers=None` picks a worker count."""
     on_gpu = device.type == "cuda"
     if workers is None:  # on a CPU they would only take cores from the model
         workers = min(_GPU_WORKERS, torch.get_num_threads()) if on_gpu else 0
@@ -50,7 +50,7 @@ def load_steps(
 
 
 def _fit_shared_memory(workers: int, step: list[Batch]) -> int:
-    """Workers hand steps over in shared memory, and crash or hang when it is full."""
+    """Limit the workers to what shared memory holds, since they crash or hang when it is full."""
     if not _SHARED_MEMORY.is_dir():
         return workers
     size = sum(leaf.nbytes for leaf in tree_leaves(step) if isinstance(leaf, torch.Tensor))
