@@ -1,4 +1,4 @@
-"""asrtune from Python: the recipe on any dataset object, evaluating, and transcribing."""
+"""The Python API: run the recipe on any dataset object, evaluate models, and transcribe audio."""
 
 import subprocess
 from pathlib import Path
@@ -16,19 +16,19 @@ __all__ = ["Dataset", "Pipeline", "Transcription", "UserError", "evaluate", "loa
 
 
 def run(**options: Any) -> None:
-    """Takes the options of run.sh. A list repeats one, and a corpus may be a `Dataset`."""
+    """Run the recipe with run.sh's options. A list repeats one, and a corpus may be a `Dataset`."""
     command, environment = recipe_command([f"--{pair}" for pair in as_pairs(_plain(options))])
     if code := subprocess.run(command, env=environment, check=False).returncode:
         raise UserError(f"run.sh exited {code}; its message is above.")
 
 
 def evaluate(data: Any, lang: str, **options: Any) -> dict[str, Any]:
-    """Takes the options of `asrtune evaluate`, as `run` does. Returns what --json prints."""
+    """Run `asrtune evaluate`, with options given as for `run`, and return what --json prints."""
     return evaluation.evaluate(_plain({"data": data, "lang": lang, **options}))
 
 
 def _plain(options: dict[str, Any]) -> dict[str, Any]:
-    """Save each `Dataset` and give its path instead, and spell a dict out as `key=value`."""
+    """Save each `Dataset` and replace it with its path, and format each dict as `key=value`."""
     folder = Path(options.get("workdir") or ".").resolve() / "dump/python"
 
     def plain(given: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A progress bar: redrawn in place on a terminal, and elsewhere a line now and then."""
+"""A progress bar that is redrawn in place on a terminal, and elsewhere prints periodic lines."""
 
 import time
 from typing import TextIO
@@ -12,7 +12,7 @@ _PLAIN = "  {desc} {n}/{total}, {remaining} left"
 
 class Bar:
     def __init__(self, label: str, done: int, total: int, plain: TextIO | None = None) -> None:
-        """The lines go to `plain`, by default standard output."""
+        """Start a bar. Without a terminal, lines go to `plain`, by default standard output."""
         self._label, self._initial, self._plain = label, done, plain
         self._done, self._total = float(done), total
         self._started = self._printed = time.monotonic()
@@ -27,7 +27,7 @@ class Bar:
         )
 
     def advance(self, amount: float) -> None:
-        """The total may prove too small."""
+        """Add `amount` to the work done, and raise the total if it proves too small."""
         self._done += amount
         self.show(round(self._done), max(self._total, round(self._done), 1))
 

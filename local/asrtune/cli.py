@@ -1,4 +1,4 @@
-"""The `asrtune` command."""
+"""The entry point and argument parser of the `asrtune` command."""
 
 import argparse
 import io
@@ -16,14 +16,14 @@ _NORMALISERS = ("basic", "asrtune-1", "asrtune-2", "whisper_english")
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not know the user's script
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not encode the user's script
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     with exit_on_user_error():
         if sys.argv[1:2] == ["run"]:
             command, environment = recipe_command(sys.argv[2:])
             os.execvpe(command[0], command, environment)
-        # As in run.sh, - and _ are alike in the name of an option.
+        # As in run.sh, - and _ are interchangeable in the name of an option.
         words = [_underscored(word) if word.startswith("--") else word for word in sys.argv[1:]]
         arguments = _parser().parse_args(words)
         import_module(f"asrtune.commands.{arguments.command}").main(arguments)

@@ -65,19 +65,19 @@ class AugmentConfig(Section):
 
 
 class QualityConfig(Section):
-    models: Names = []  # none means the base model
+    models: Names = []  # an empty list means the base model
     edge_cer: NonNegativeFloat = 0.2
 
 
 class Filter(Section):
-    """Bounds, by the name of a column."""
+    """Lower and upper bounds that select training clips, each keyed by the name of a column."""
 
     min: dict[str, float] = {}
     max: dict[str, float] = {}
 
 
 class PhaseConfig(Section):
-    """None means: as at the top of the config."""
+    """The overrides of one training phase. None inherits the value of the `TrainConfig`."""
 
     filter: Filter | None = None
     weights: Weights | None = None
@@ -89,7 +89,7 @@ class PhaseConfig(Section):
 
 
 class TrainConfig(Section):
-    """None means: chosen from the corpus, the model or the device."""
+    """The training settings. A value of None is chosen from the corpus, model or device."""
 
     epochs: PositiveInt | None = None
     max_steps: PositiveInt | None = None
@@ -135,7 +135,7 @@ class TrainConfig(Section):
     checkpoint_minutes: NonNegativeFloat = 15
 
     def in_phases(self) -> dict[str, "TrainConfig"]:
-        """The whole settings of each phase, in order. A run without phases has one, unnamed."""
+        """Return each phase's full settings, in order. With no phases, there is one, unnamed."""
         return {
             name: self.model_copy(
                 update={key: value for key, value in phase if value is not None}
@@ -147,14 +147,9 @@ class TrainConfig(Section):
 
 # These change how a run uses the machine but not its result, so it may resume with other values.
 MACHINE_KEYS = {
-    "micro_batch_seconds",
-    "activation_checkpointing",
-    "shard_optimizer",
-    "cuda_graphs",
-    "compile",
-    "workers",
-    "checkpoint_minutes",
-}
+    "micro_batch_seconds", "activation_checkpointing", "shard_optimizer", "cuda_graphs", "compile",
+    "workers", "checkpoint_minutes",
+}  # fmt: skip
 
 
 class DecodeConfig(Section):
@@ -165,7 +160,7 @@ class DecodeConfig(Section):
 
     @property
     def search(self) -> dict[str, Any]:
-        """The settings that change the text, where they are not those of greedy decoding."""
+        """Return the settings that affect the text and differ from those of greedy decoding."""
         return self.model_dump(exclude={"batch_seconds", "checks"}, exclude_defaults=True)
 
     def greedy(self) -> "DecodeConfig":

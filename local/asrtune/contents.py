@@ -1,7 +1,7 @@
-"""Knowing files by their content, without reading them on every run.
+"""Digests of files' contents, cached so that the files are not read on every run.
 
 As in git's index, a file's size and times are only the key under which its digest is cached. So a
-copied or touched file is the same file, and one that was replaced is not, whatever its times say.
+copied or touched file keeps its digest, and a replaced one gets a new digest, whatever its times.
 """
 
 import os
@@ -20,7 +20,7 @@ _FILES_PER_TASK, _THREADS = 64, 8
 
 
 def signature(path: str | Path) -> str:
-    """Return a text that changes whenever a regular file does, or nothing if there is none."""
+    """Return a string that changes whenever a regular file does, or "" if there is no such file."""
     with suppress(OSError, ValueError):
         if stat.S_ISREG((status := os.stat(path)).st_mode):
             return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
@@ -30,7 +30,7 @@ def signature(path: str | Path) -> str:
 def content_digests(paths: Sequence[str | Path], cache: Path | None = None) -> list[int]:
     """Return a digest for each file, or 0 where it cannot be read.
 
-    `cache` is the file that remembers them, by default one in the user's cache.
+    `cache` is the file that stores the digests, by default one in the user's cache.
     """
     cache = cache or user_cache() / "contents.npy"
     keys = np.fromiter(map(_key, paths), np.uint64, len(paths))

@@ -1,4 +1,4 @@
-"""python3 -m asrtune.environment: notice a broken install before any work is done."""
+"""python3 -m asrtune.environment: detect a broken installation before any work is done."""
 
 import hashlib
 import subprocess
@@ -7,8 +7,8 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
-# Training needs the first libraries. A machine that lacks one of the others can still train.
-_TRIAL = """
+# Training needs the libraries that are imported outright. Those in the loop may be absent.
+_IMPORT_CHECK = """
 import anyascii, av, kaldiio, langcodes, psutil, pydantic, rapidfuzz, regex, soundfile, soxr, tqdm
 import accelerate, jinja2, language_data, peft, pyarrow, unicode_rbnf, webencodings, yaml
 import torch, torch.utils.tensorboard
@@ -33,30 +33,30 @@ def main() -> None:
 
 
 def broken_because() -> str:
-    """The trial takes seconds, so it is repeated only after installed packages have changed."""
+    """Return why imports fail, or "". This takes seconds, so a pass holds until packages change."""
     stamp = Path(sys.prefix, ".asrtune-checked")
     passed = stamp.read_text(encoding="ascii").split() if stamp.exists() else []
     if _installed_state() in passed:
         return ""
     trial = subprocess.run(
-        [sys.executable, "-P", "-c", _TRIAL], capture_output=True, text=True, check=False
+        [sys.executable, "-P", "-c", _IMPORT_CHECK], capture_output=True, text=True, check=False
     )
     if trial.returncode:
         return (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
-    with suppress(OSError):  # a read-only environment is tried every time
+    with suppress(OSError):  # a read-only environment is checked every time
         stamp.write_text("\n".join([*passed, _installed_state()][-_STATES_KEPT:]), encoding="ascii")
     return ""
 
 
 def _installed_state() -> str:
-    """Changes when a package, or a file in its top two levels, comes or goes."""
+    """Return a digest that changes when a package, or a file in its top two levels, does."""
     site = Path(sysconfig.get_path("purelib"))
     paths = sorted(
         path for path in [*site.glob("*"), *site.glob("*/*")] if path.name != "__pycache__"
     )
     listing = [(path, path.lstat().st_size, path.lstat().st_mtime_ns) for path in paths]
     search_path = sorted(set(sys.path) - {str(Path(__file__).parents[1])})
-    facts = [_TRIAL, search_path, listing]
+    facts = [_IMPORT_CHECK, search_path, listing]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Mistakes that the user can mend, told without a traceback."""
+"""Errors that the user can fix, which are reported without a traceback."""
 
 import sys
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 
 class UserError(Exception):
-    """The message names what is wrong, where, and the remedy."""
+    """An error that the user can fix. Its message says what is wrong, where, and the remedy."""
 
 
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
-    """Wraps every entry point. A missing file or a full disk is no bug of ours either."""
+    """Exit an entry point with a plain message on a user error, a missing file or a full disk."""
     try:
         yield
     except (UserError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, stamped records, and digests."""
+"""File helpers: atomic writes, JSON records with a format version, locks, and digests."""
 
 import fcntl
 import hashlib
@@ -24,13 +24,13 @@ class DamagedRecord(UserError):
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Yield a place to write a file or a folder, which takes the name `path` once it is whole."""
+    """Yield a temporary path for a file or folder, and rename it to `path` once it is written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
         for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
-            file.chmod(file.stat().st_mode | _READABLE)  # safetensors writes for its owner alone
+            file.chmod(file.stat().st_mode | _READABLE)  # safetensors makes owner-only files
             with open(file, "rb") as written:
                 os.fsync(written.fileno())
         partial.replace(path)
@@ -46,20 +46,20 @@ def remove(path: Path) -> None:
 
 
 def remove_partial(folder: Path, prefix: str = "") -> None:
-    """Clear away what a killed process was writing."""
+    """Delete the temporary files that a killed process left in `folder`."""
     for path in folder.glob(f".{prefix}*.partial"):
         remove(path)
 
 
 def set_aside(folder: Path, names: Iterable[str]) -> Path:
-    """Move them to `folder`/previous/N, which is returned. Nothing of the user's is deleted."""
+    """Move `names` to a new `folder`/previous/N and return that, so no user's file is deleted."""
     place = next(p for n in count(1) if not (p := folder / "previous" / str(n)).exists())
     move(folder, names, place)
     return place
 
 
 def move(folder: Path, names: Iterable[str], target: Path) -> None:
-    """Move them from one folder into another. The first is removed if that leaves it empty."""
+    """Move `names` from `folder` into `target`, and remove `folder` if that leaves it empty."""
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).rename(target / name)
@@ -77,7 +77,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def size_of(path: Path) -> int:
-    """Return the bytes of a file, or of all in a folder. A link counts as itself."""
+    """Return the size in bytes of a file, or of a folder's files. Links are not followed."""
     return sum(item.lstat().st_size for item in [path, *path.rglob("*")] if not item.is_dir())
 
 
@@ -87,7 +87,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    # A file's name need not be valid text, and may have to be listed all the same.
+    # Lines may hold file names that are not valid Unicode, so such characters are escaped.
     with (
         atomically(path) as partial,
         open(partial, "w", encoding="utf-8", errors="backslashreplace") as file,
@@ -96,14 +96,14 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    """Write JSON, stamped with the format version. A file that says so already is left alone."""
+    """Write JSON with the format version added. A file with the same content is not rewritten."""
     text = json.dumps({"format": FORMAT, **record}, indent=1, ensure_ascii=False) + "\n"
     if not (path.exists() and path.read_bytes() == text.encode()):
         write_text(path, text)
 
 
 def format_of(path: Path) -> int:
-    read_record(path)  # which names a damaged one
+    read_record(path)  # raises an error that names the file if it is damaged
     return int(json.loads(path.read_bytes())["format"])
 
 
@@ -119,7 +119,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def digest(value: Any) -> str:
-    """A short name for bytes, or for anything that JSON can hold."""
+    """Return a short hash of bytes, or of any value that can be written as JSON."""
     if not isinstance(value, bytes):
         value = json.dumps(value, sort_keys=True, default=str).encode()
     return hashlib.sha256(value).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Language codes."""
+"""Validating, standardising and matching ISO 639 language codes."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -21,7 +21,7 @@ def is_code(text: str) -> bool:
 
 
 def standard_code(code: str) -> str:
-    """The shortest ISO 639 code of a language: `ita` and `it-IT` give `it`."""
+    """Return the shortest ISO 639 code of a language: `ita` and `it-IT` give `it`."""
     if not is_code(code):
         raise UserError(
             f"--lang {code} is not an ISO 639-1 or 639-3 code, such as sv or swe. "
@@ -31,7 +31,7 @@ def standard_code(code: str) -> str:
 
 
 def named(text: str) -> str | None:
-    """The code for what a corpus calls a language: `sv-SE`, `Swedish` or `svenska`."""
+    """Return the code for a language's tag or name (`sv-SE`, `Swedish`, `svenska`), or None."""
     try:
         return standard_code(text if is_code(text) else Language.find(text).to_tag())
     except (LookupError, UserError):
@@ -41,8 +41,8 @@ def named(text: str) -> str | None:
 def best_code(lang: str, known: Sequence[str]) -> str | None:
     """Return the code in `known` for `lang` itself, or None if there is none.
 
-    Its own ISO 639-3 code comes first (zho), then one that CLDR takes for it (cmn; nob for no),
-    then the member of a macrolanguage that bears its name (zlm for ms).
+    Its own ISO 639-3 code comes first (zho), then a CLDR equivalent (cmn; nob for no),
+    then the member of a macrolanguage that has the same name (zlm for ms).
     """
     wanted = Language.get(lang, normalize=False)
     valid = list(filter(is_code, known))
@@ -57,7 +57,7 @@ def best_code(lang: str, known: Sequence[str]) -> str | None:
 
 
 def usual_script(lang: str) -> str:
-    """Its name, in lower case: `latin`."""
+    """Return the lower-case name of the script that a language usually uses, such as `latin`."""
     return str(Language.get(lang).maximize().script_name()).lower()
 
 
@@ -66,7 +66,7 @@ def is_same(lang: str, other: str) -> bool:
 
 
 def nearest(lang: str, known: Sequence[str]) -> str:
-    """`lang` itself among `known`; else a related one; else the first in the same script."""
+    """Return the code in `known` for `lang`, else a related one, else the first in its script."""
     if code := best_code(lang, known):
         return code
     script = _script(lang)

@@ -1,4 +1,4 @@
-"""YAML files and `--set` overrides, laid one over another into a typed `Section`."""
+"""Merging YAML files and `--set` overrides, in order, into a validated config `Section`."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from asrtune.config import Section
 from asrtune.errors import UserError
 
-MAX_CONFIG_BYTES = 100_000  # also the most values, once aliases are written out
+MAX_CONFIG_BYTES = 100_000  # also the limit on the number of values, with aliases expanded
 MAX_NESTING = 20
 _PATH_KEYS = {"augment": ("noise", "rooms"), "model_conf": ("tokenizer",)}
 
@@ -28,7 +28,7 @@ def read_layer(path: Path) -> Layer:
 
 
 def override_layer(assignment: str) -> Layer:
-    """`a.b=1` becomes {"a": {"b": 1}}."""
+    """Parse a `--set` assignment into a layer: `a.b=1` becomes {"a": {"b": 1}}."""
     origin = f"--set {assignment}"
     dotted, equals, text = assignment.partition("=")
     if not (equals and dotted and text.strip()):
@@ -42,7 +42,7 @@ def override_layer(assignment: str) -> Layer:
 
 
 def anchored_override(assignment: str, folder: Path) -> str:
-    """The same override with its paths made absolute, so that it can be remembered."""
+    """Return the override with its paths made absolute, so that it can be stored and reused."""
     typed = override_layer(assignment)[1]
     value: Any = _anchored(typed, folder)
     if value == typed:
@@ -54,7 +54,7 @@ def anchored_override(assignment: str, folder: Path) -> str:
 
 
 def anchored_model(name: Any, folder: Path) -> Any:
-    """What exists in `folder` is a path, and anything else a name on the hub."""
+    """Return the absolute path of `name` if it exists in `folder`, else `name`, as a hub name."""
     path = os.path.abspath(folder / os.path.expanduser(str(name)))
     return path if os.path.exists(path) else name
 
@@ -79,7 +79,7 @@ def build[AnySection: Section](section: type[AnySection], layers: Iterable[Layer
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves `no` as text, for Norwegian. Keys that want a boolean still read it as one."""
+    """A YAML loader that leaves `no` as text, for Norwegian. Boolean settings still accept it."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         lines: dict[str, int] = {}
@@ -107,9 +107,9 @@ def _parse_yaml(text: bytes | str, origin: str) -> Any:
 
 
 def _check_size(text: bytes | str, origin: str) -> None:
-    """On the parser's events, before anything is built. An alias counts as what it stands for."""
-    anchors: dict[str | None, tuple[int, int]] = {}  # the values and the depth under each
-    parents: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # likewise, for the open ones
+    """Reject YAML that is too large or deep with its aliases expanded, before it is built."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # each anchor's number of values and depth
+    parents: list[tuple[str | None, int, int]] = [(None, 0, 0)]  # likewise, for open collections
     for event in yaml.parse(text, _Loader):
         anchor, values, depth = getattr(event, "anchor", None), 1, 0
         if isinstance(event, yaml.CollectionStartEvent):
@@ -131,7 +131,7 @@ def _check_size(text: bytes | str, origin: str) -> None:
 
 
 def _anchored(values: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
-    """With the paths among them starting at `folder`."""
+    """Return `values` with the relative paths among them resolved against `folder`."""
     if _depth(values, ["quality", "models"]) == 2:
         typed = values["quality"]["models"]
         names = typed if isinstance(typed, list) else [typed]
@@ -153,7 +153,7 @@ def merge(old: Any, new: Any) -> Any:
 
 
 def _depth(values: Any, keys: list[str]) -> int:
-    """How much of the path `keys` is in `values`."""
+    """Return how many leading keys of the nested path `keys` exist in `values`."""
     if keys and isinstance(values, Mapping) and keys[0] in values:
         return 1 + _depth(values[keys[0]], keys[1:])
     return 0

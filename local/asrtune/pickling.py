@@ -1,14 +1,14 @@
-"""Sending objects to a worker process."""
+"""A base class for objects that are sent to worker processes."""
 
 from functools import partial
 from typing import Any, Self
 
 
 class Rebuilt:
-    """An object that is pickled as the arguments that made it, and made again from them.
+    """An object that is pickled as its constructor's arguments, and rebuilt from them.
 
-    This suits one that holds caches, which cannot be pickled, or large tables read from files,
-    which would make each worker's start wait for the one before.
+    Use it for an object that holds caches, which cannot be pickled, or large tables read from
+    files, which would make each worker's start wait for the one before.
     """
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]

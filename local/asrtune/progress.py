@@ -1,4 +1,4 @@
-"""How a job talks to the terminal: marked lines in its log, which the launcher relays."""
+"""Progress and notes as marked log lines, which the launcher displays, and text formatting."""
 
 import math
 import time
@@ -16,7 +16,7 @@ def note(message: str) -> None:
 
 
 class Meter:
-    """Counts finished work. Jobs that use the same label share one bar."""
+    """A counter that logs a job's finished work. Jobs with the same label share one bar."""
 
     def __init__(self, label: str, total: int, done: int = 0) -> None:
         self._label, self._total, self._done = label, total, done
@@ -37,12 +37,12 @@ def some_of(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
 
 
 def count_kinds(reasons: Iterable[str]) -> dict[str, int]:
-    """For reasons of the form `kind: particulars`, the commonest kind first."""
+    """Count reasons of the form `kind: details` by their kind, the commonest first."""
     return dict(Counter(reason.partition(": ")[0] for reason in reasons).most_common())
 
 
 def as_table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """So many columns are set to the left, and the others to the right."""
+    """Format rows as lines, with the first `left` columns left-aligned and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "   ".join(

@@ -1,4 +1,4 @@
-"""Where run.sh is, and how Python starts it."""
+"""Locating run.sh, and building the command that starts it from Python."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def recipe_root() -> Path:
-    """The folder with run.sh, conf/ and egs/: the clone, or the copy that a wheel carries."""
+    """Return the folder with run.sh, conf/ and egs/: the git clone, or the copy in the wheel."""
     package = Path(__file__).parent
     return package / "share" if (package / "share").exists() else package.parents[1]
 
@@ -20,7 +20,7 @@ def is_clone(root: Path) -> bool:
 def recipe_command(
     words: Sequence[str], script: str = "run.sh"
 ) -> tuple[list[str], dict[str, str]]:
-    """The command, and the variables that make it use this Python's environment."""
+    """Return the command for a script, and the variables that make it use this Python."""
     return ["bash", str(recipe_root() / script), *words], os.environ | {"VIRTUAL_ENV": sys.prefix}
 
 

@@ -1,4 +1,4 @@
-"""Text files as people save them."""
+"""Reading text files in any encoding, and cleaning up their text."""
 
 import codecs
 import gzip
@@ -16,7 +16,7 @@ from asrtune.errors import UserError
 
 MAX_LINE_CHARACTERS = 1_000_000
 _LINE_AND_END = MAX_LINE_CHARACTERS + 1
-# With the codes that colour a text in a terminal.
+# Matches control characters, and the escape sequences that colour text in a terminal.
 _CONTROL = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\ufeff\ud800-\udfff]")
 
 # A byte that cannot be decoded becomes NUL, which no text holds, so that its line can be named.
@@ -24,7 +24,7 @@ codecs.register_error("nul", lambda error: ("\0", error.end))
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
-    """Lines without their ends, a few at a time. A byte order mark outranks `encoding`."""
+    """Yield a file's lines lazily, without line ends. A byte order mark overrides `encoding`."""
     with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as raw:
         try:
             named = webencodings.Encoding(encoding, codecs.lookup(encoding))
@@ -49,7 +49,7 @@ def _fault(line: str, encoding: str) -> str:
 
 
 def clean(text: str) -> str:
-    """Composed accents and single plain spaces. What the text says is untouched."""
+    """Compose accents (NFC), collapse whitespace and drop control codes. The words stay as is."""
     if not text.isprintable():
         text = _CONTROL.sub("", text)
     elif text.isascii() and " " not in text:  # most ids and empty cells
@@ -59,5 +59,5 @@ def clean(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
-    """`Up Votes` and `up-votes` are both `up_votes`."""
+    """Normalise a column's name: `Up Votes` and `up-votes` both become `up_votes`."""
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower()))

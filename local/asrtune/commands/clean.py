@@ -1,4 +1,4 @@
-"""`asrtune clean`: reclaiming the space of what no experiment uses."""
+"""`asrtune clean`: free disk space by removing the files that no experiment uses."""
 
 import sys
 from argparse import Namespace
@@ -41,7 +41,7 @@ def _unused(workdir: Path, previous: bool) -> Iterator[tuple[str, list[Path]]]:
     folders = matching(*_SETS, *(() if previous else _EARLIER_SETS))
     tables = (table for folder in folders for table in folder.glob("*.scp"))
     shards = {_shard(place) for table in tables for _, place, _ in read_entries(table)}
-    for path in matching("exp/*/data/prepared.json"):  # which has those of rejected clips too
+    for path in matching("exp/*/data/prepared.json"):  # this also lists rejected clips' arks
         shards |= {Path(name).stem for name in read_record(path)["arks"]}
     audio = matching("dump/audio/*.ark", "dump/audio/*-*.npy", "dump/audio/*.peaks")
     yield "audio that is in no set", [path for path in audio if path.stem not in shards]

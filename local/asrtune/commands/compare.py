@@ -1,4 +1,4 @@
-"""`asrtune compare`: two experiments' tuned models, or two files of hypotheses."""
+"""`asrtune compare`: compare two experiments' tuned models, or two files of hypotheses."""
 
 import gc
 import json
@@ -19,12 +19,12 @@ from asrtune.scoring.summary import Systems, summary
 
 
 class _Match(NamedTuple):
-    """One test set, as both systems decoded it."""
+    """One test set, with its references and both systems' hypotheses."""
 
     name: str
     references: References
     systems: dict[str, dict[str, str]]
-    seen: set[str]  # ids whose sentences either was trained on
+    seen: set[str]  # ids whose sentences either system was trained on
 
 
 def main(arguments: Namespace) -> None:
@@ -67,7 +67,7 @@ def _files(arguments: Namespace) -> _Match:
 
 class _Experiment:
     def __init__(self, name: Path) -> None:
-        """`name` is its folder, or its tag."""
+        """Read the decoded test sets of an experiment. `name` is its folder or its tag."""
         if name.is_file():
             raise UserError(f"{name} is a file. To compare files, add --ref and --lang.")
         self._folder = name if name.is_dir() else "exp" / name
@@ -96,7 +96,7 @@ class _Decoded(NamedTuple):
 
 
 def _common_sets(first: _Experiment, second: _Experiment) -> Iterator[_Match]:
-    """Clips are matched by their audio and transcript, since ids and set names may differ."""
+    """Yield the test clips of both, matched by audio and text as ids and set names may differ."""
     twins = {clip: (part, key) for part in second.sets.values() for key, clip in part.clips.items()}
     for name, mine in first.sets.items():
         common = {key: twins[clip] for key, clip in mine.clips.items() if clip in twins}

@@ -1,4 +1,4 @@
-"""`asrtune doctor`: what this machine has, and what it lacks. It uses no network."""
+"""`asrtune doctor`: report what is installed and what is missing. It uses no network."""
 
 import json
 import os
@@ -29,7 +29,7 @@ _BACKEND = '. "$1" >/dev/null && echo "$cmd_backend"'
 class Finding(NamedTuple):
     subject: str
     detail: str
-    state: Literal["", "missing", "FAULT"] = ""  # what is missing is needed only for some things
+    state: Literal["", "missing", "FAULT"] = ""  # "missing" is for optional things
 
 
 def main(arguments: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`asrtune evaluate`: how good existing models are on a corpus."""
+"""`asrtune evaluate`: score and rank existing models on a corpus."""
 
 import json
 import shlex
@@ -20,7 +20,7 @@ _ALSO_FOR_TRAINING = ("data", "lang", "encoding", "audio_column", "text_column",
 
 
 class Failed(UserError):
-    """The stages have printed their own message."""
+    """The evaluation's stages failed, and have already printed their own message."""
 
 
 def main(arguments: Namespace) -> None:

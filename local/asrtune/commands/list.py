@@ -1,4 +1,4 @@
-"""`asrtune list`: the experiments of a working folder. It changes nothing."""
+"""`asrtune list`: show the experiments of a working folder. It changes nothing."""
 
 import json
 import os

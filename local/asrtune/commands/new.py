@@ -1,4 +1,4 @@
-"""`asrtune new`: a thin recipe, from egs/TEMPLATE."""
+"""`asrtune new`: create a minimal recipe folder from egs/TEMPLATE."""
 
 import json
 import os
@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _corpus(typed: str, recipe: Path) -> str:
-    """A path inside the recipe stays relative, so that the two can move together."""
+    """Return the --data value to store. A path in the recipe stays relative, to move with it."""
     source = Source.parse(typed, Path.cwd())
     path = Path(source.location)
     if path.is_absolute() and not path.exists():
@@ -53,7 +53,7 @@ def _corpus(typed: str, recipe: Path) -> str:
 
 
 def _quoted(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False)  # which is YAML too
+    return json.dumps(value, ensure_ascii=False)  # a JSON string is valid YAML too
 
 
 def _append(path: Path, lines: list[str]) -> None:

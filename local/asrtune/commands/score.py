@@ -1,4 +1,4 @@
-"""`asrtune score`, and what `asrtune compare` shares with it."""
+"""`asrtune score`: compute WER and CER from files. `asrtune compare` shares the helpers here."""
 
 import gc
 import json

@@ -1,4 +1,4 @@
-"""`asrtune transcribe`."""
+"""`asrtune transcribe`: write text or subtitles for audio and video files."""
 
 import io
 import os
@@ -28,7 +28,7 @@ _FORMATS: dict[str, Callable[[Transcription], str]] = {  # by suffix
     "json": Transcription.as_json,
 }
 
-Targets = dict[str, Path]  # for one recording, by format
+Targets = dict[str, Path]  # the output files of one recording, by format
 
 
 def main(arguments: Namespace) -> None:
@@ -41,9 +41,9 @@ def main(arguments: Namespace) -> None:
     failed = _transcribe(due, arguments, formats, targets, many) if due else 0
     if arguments.out:
         skipped = f", {len(files) - len(due)} skipped" if len(due) < len(files) else ""
-        _tell(f"{len(due) - failed} transcribed into {arguments.out}{skipped}.")
+        _print_status(f"{len(due) - failed} transcribed into {arguments.out}{skipped}.")
     if failed and len(due) > 1:
-        _tell(f"{failed} of {len(due)} files failed.")
+        _print_status(f"{failed} of {len(due)} files failed.")
     if failed or empty:
         sys.exit(1)
 
@@ -55,7 +55,7 @@ def _transcribe(
     targets: dict[Path, Targets],
     many: bool,
 ) -> int:
-    """Returns how many failed."""
+    """Transcribe the files, write or print the results, and return how many failed."""
     keys = ("beam_size", "window", "precision", "device")
     options = {key: getattr(arguments, key) for key in keys}
     pipeline, failed = load(_model(arguments.model), arguments.lang, **options), 0
@@ -66,9 +66,9 @@ def _transcribe(
         results = pipeline.transcribe(files, formats != ["txt"], bar.advance)
         for file, result in zip(files, results, strict=True):
             for remark in result.notes:
-                _tell(f"{file}: {remark}")
+                _print_status(f"{file}: {remark}")
             if result.error:
-                _tell(f"error: {file}: {result.error}")
+                _print_status(f"error: {file}: {result.error}")
                 failed += 1
             elif targets:
                 for name, path in targets[file].items():
@@ -85,7 +85,7 @@ def _model(typed: str | None) -> str | Path:
         return typed
     if not (experiment := Experiment.last_prepared(Path.cwd())):
         raise UserError("No experiment is prepared in this folder. Name a model with --model.")
-    _tell(f"Model: {experiment.tag}")
+    _print_status(f"Model: {experiment.tag}")
     return experiment.folder
 
 
@@ -98,10 +98,10 @@ def _formats(typed: str | None) -> list[str]:
 
 
 def _files(inputs: Sequence[Path]) -> tuple[list[Path], bool]:
-    """Each once, and whether a folder had none."""
+    """Return the files to transcribe, without duplicates, and whether some folder had none."""
     found = {path: audio_files(path) if path.is_dir() else [path] for path in inputs}
     for folder in (path for path, files in found.items() if not files):
-        _tell(f"error: {folder} holds no audio or video file.")
+        _print_status(f"error: {folder} holds no audio or video file.")
     return list(dict.fromkeys(f for files in found.values() for f in files)), not all(
         found.values()
     )
@@ -110,7 +110,7 @@ def _files(inputs: Sequence[Path]) -> tuple[list[Path], bool]:
 def _targets(
     files: Sequence[Path], formats: Sequence[str], out: Path, existing: str | None
 ) -> dict[Path, Targets]:
-    """`out` mirrors the files' folders. Those that differ only in their suffix keep it."""
+    """Map files to outputs that mirror their folders in `out`. Clashing stems keep the suffix."""
     if out.suffix.lower().lstrip(".") in _FORMATS and not out.is_dir():
         raise UserError(f"--out names a folder. For one file, leave it out and write > {out}")
     out.mkdir(parents=True, exist_ok=True)
@@ -137,5 +137,5 @@ def _targets(
     return {file: some for file, some in targets.items() if some}
 
 
-def _tell(message: str) -> None:
+def _print_status(message: str) -> None:
     tqdm.write(message, sys.stderr)

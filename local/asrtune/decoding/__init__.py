@@ -1,1 +1,1 @@
-"""From utterances to text, with a model of any family."""
+"""Decoding audio to text, with a model of any family."""

@@ -1,4 +1,4 @@
-"""Batches under a budget, for training and for decoding, and shares for jobs and ranks."""
+"""Batching under a budget for training and decoding, and sharding clips across jobs and ranks."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,13 +11,13 @@ from asrtune.models.hypothesis import Hypothesis
 from asrtune.models.runtime import Runtime
 from asrtune.models.window import Padding
 
-_CLIP_OVERHEAD_SECONDS = 10  # its padding costs less than speech does
+_CLIP_OVERHEAD_SECONDS = 10  # added to each clip's cost; padding costs less than speech does
 
 
 def batches[Item](
     items: Iterable[Item], cost: Callable[[Item], float], budget: float
 ) -> list[list[Item]]:
-    """Neighbours in cost together, the costliest first. An item over the budget goes alone."""
+    """Batch items of similar cost within `budget`, costliest first. An item over it goes alone."""
     result: list[list[Item]] = []
     spent = math.inf
     for item in sorted(items, key=cost, reverse=True):
@@ -30,7 +30,7 @@ def batches[Item](
 
 
 def share_of(clips: Sequence[Utterance], number: int, count: int) -> list[Utterance]:
-    """One of `count` shares of about equal work, in order of length. They count from 0."""
+    """Return shard `number` (from 0) of `count` shards of similar work, sorted by clip length."""
     shard = balance_shards([clip.seconds + _CLIP_OVERHEAD_SECONDS for clip in clips], count)[number]
     return sorted((clips[n] for n in shard), key=lambda clip: clip.seconds)
 
@@ -51,14 +51,14 @@ Method = Callable[[Sequence[Wave], str], list[Hypothesis]]
 def decode_clips[Clip: Decodable](
     runtime: Runtime, clips: Sequence[Clip], padding: Padding, method: Method | None = None
 ) -> Iterator[tuple[Clip, Hypothesis]]:
-    """In no particular order. `method` is one of the runtime's, by default its `transcribe`."""
+    """Yield (clip, hypothesis) in any order, using the runtime's `method`, or its `transcribe`."""
 
     def window(clip: Clip) -> float:
         return runtime.target_encoder.window(clip.seconds, padding)
 
     for lang in sorted({clip.lang for clip in clips}):
         alike = [clip for clip in clips if clip.lang == lang]
-        alike.sort(key=lambda clip: -clip.seconds)  # texts of one length end together
+        alike.sort(key=lambda clip: -clip.seconds)  # similar lengths finish decoding together
         for batch in batches(alike, window, runtime.batch_seconds):
             audio = [padded(clip.load(), window(clip)) for clip in batch]
             yield from zip(batch, (method or runtime.transcribe)(audio, lang), strict=True)

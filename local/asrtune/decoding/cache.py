@@ -1,4 +1,4 @@
-"""A model's hypotheses, kept by the audio of each clip, so that no clip is decoded twice."""
+"""A disk cache of a model's hypotheses, keyed by audio, so that no clip is decoded twice."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,14 +12,14 @@ from asrtune.files import digest
 from asrtune.models.hypothesis import Hypothesis, read_hypotheses, write_hypotheses
 from asrtune.progress import Meter
 
-Decoder = Callable[[Sequence[Utterance], Meter], Mapping[str, Hypothesis]]  # which gives them by id
+Decoder = Callable[[Sequence[Utterance], Meter], Mapping[str, Hypothesis]]  # results are by clip id
 
 _CLIPS_PER_SHARD = 128  # the most work that an interruption loses
 
 
 class DecodeCache:
     def __init__(self, folder: Path) -> None:
-        """`folder` is for one model and its settings, and is shared by jobs and experiments."""
+        """Open the cache of one model and its settings. Jobs and experiments share `folder`."""
         self.folder = folder
 
     def __getitem__(self, clip: Utterance) -> Hypothesis:
@@ -31,13 +31,13 @@ class DecodeCache:
     def decode(
         self, clips: Sequence[Utterance], decoder: Decoder, label: str, jobs: int, keeps_words: bool
     ) -> None:
-        """Decode and store these clips, as one of `jobs` that work side by side."""
+        """Decode and store these clips, as one of `jobs` jobs that run in parallel."""
         meter = Meter(label, len(clips))
         for some in batched(clips, _CLIPS_PER_SHARD):
             started, found = time.monotonic(), decoder(some, meter)
             share = (time.monotonic() - started) / len(some) / jobs
             changes: dict[str, Any] = {"seconds": share} | ({} if keeps_words else {"words": ()})
-            self.store(some, {key: heard._replace(**changes) for key, heard in found.items()})
+            self.store(some, {key: hyp._replace(**changes) for key, hyp in found.items()})
 
     def store(self, clips: Sequence[Utterance], found: Mapping[str, Hypothesis]) -> None:
         shard = {_key(clip): found[clip.id] for clip in clips}

@@ -1,4 +1,4 @@
-"""From timed text to cues that can be read on a screen."""
+"""Splitting timed text into subtitle cues that are short enough to read on a screen."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,13 @@ from asrtune.scoring.normalise import is_unspaced, split_words
 
 LINE_LETTERS = 42
 _MAX_LETTERS, _MAX_SECONDS = 2 * LINE_LETTERS, 7
-_PAUSE_SECONDS = 0.6  # between words, which ends a cue
+_PAUSE_SECONDS = 0.6  # a longer pause between words ends a cue
 _LETTER = regex.compile(r"\X")
 _WIDE = regex.compile(r"\p{East_Asian_Width=Wide}")
 _ENDS_SENTENCE = regex.compile(r"\p{Sentence_Terminal}\p{Pf}*\s*$")
 _ENDS_CLAUSE = regex.compile(r"\p{Terminal_Punctuation}\s*$")
 _OPENS = regex.compile(r"\w")
-_CLAUSE_BONUS = 0.2  # of a text's length: how far a break moves to follow punctuation
+_CLAUSE_BONUS = 0.2  # how far a break may move to follow punctuation, as a share of the text
 
 
 def join(texts: Sequence[str]) -> str:
@@ -25,7 +25,7 @@ def join(texts: Sequence[str]) -> str:
 
 
 def sentences(words: Sequence[Segment]) -> Iterator[list[Segment]]:
-    """Runs of words, up to a pause or a full stop."""
+    """Group words into runs that end at a pause or at the end of a sentence."""
     run: list[Segment] = []
     for word in words:
         if run and (
@@ -43,7 +43,7 @@ def cues_of_words(words: Sequence[Segment]) -> list[Segment]:
 
 
 def cues_of_segment(segment: Segment) -> list[Segment]:
-    """One that is too long is cut, and its time shared out by the length of its text."""
+    """Split a long segment into cues, dividing its time in proportion to their text lengths."""
     units = _units(segment.text)
     reached = [0, *accumulate(map(width, units))]
     pace = (segment.end - segment.start) / max(reached[-1], 1)
@@ -53,7 +53,7 @@ def cues_of_segment(segment: Segment) -> list[Segment]:
 
 
 def lines(text: str) -> list[str]:
-    """One line, or two of about equal length."""
+    """Wrap a cue's text as one line, or as two of about equal length."""
     units = _units(text)
     if width(text) <= LINE_LETTERS or len(units) < 2:
         return [text]
@@ -62,7 +62,7 @@ def lines(text: str) -> list[str]:
 
 
 def width(text: str) -> int:
-    """A letter with its marks counts once, and a Chinese or Japanese one twice."""
+    """Return the display width: 1 for a letter with its marks, 2 for a Chinese or Japanese one."""
     return len(text) if text.isascii() else len(_LETTER.findall(text) + _WIDE.findall(text))
 
 
@@ -79,7 +79,7 @@ def _fitted(words: Sequence[Segment]) -> Iterator[Segment]:
 
 
 def _break(units: Sequence[str], parts: int, most: float = math.inf) -> int:
-    """Before which unit to cut, so that each side has about its share of `parts`."""
+    """Return the index of the unit to cut before, so each side has about its share of `parts`."""
     *reached, total = accumulate(map(width, units))
     aim = total * (parts // 2) / parts
 
@@ -91,7 +91,7 @@ def _break(units: Sequence[str], parts: int, most: float = math.inf) -> int:
 
 
 def _units(text: str) -> list[str]:
-    """`text` in the parts that a line may begin with, each with what follows it."""
+    """Split `text` wherever a line may begin. Each part keeps the spaces and signs after it."""
     starts, place = list[int](), 0
     for word in split_words(text):
         place = text.index(word, place)

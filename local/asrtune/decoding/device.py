@@ -1,4 +1,4 @@
-"""Where a model runs, and in which precision."""
+"""Choosing the device that a model runs on, and its precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from asrtune.errors import UserError
 
 
 class DeviceSetup(NamedTuple):
-    """What decoding needs of an `Accelerator`, of which a process can have only one kind."""
+    """Stands in for an `Accelerator` in decoding, as a process can have only one kind of those."""
 
     device: torch.device
     mixed_precision: str  # bf16, fp16 or no
@@ -24,6 +24,7 @@ class DeviceSetup(NamedTuple):
 
 
 def place(use_gpu: bool, precision: str = "auto") -> DeviceSetup:
+    """Choose the device and precision, and configure torch's kernels for that device."""
     if use_gpu:
         require_gpus()
         # On an H100, torch prefers cuDNN's attention, which builds a plan for each new shape.
@@ -39,7 +40,7 @@ def place(use_gpu: bool, precision: str = "auto") -> DeviceSetup:
 
 def start_accelerator(use_gpu: bool, precision: str = "auto") -> Accelerator:
     mixed = place(use_gpu, precision).mixed_precision
-    # Buffers are made equal when they are needed.
+    # Buffers are synchronised across ranks only when they are needed.
     ddp = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
     return Accelerator(cpu=not use_gpu, mixed_precision=mixed, kwargs_handlers=[ddp])
 
@@ -51,12 +52,12 @@ def compute_dtype(accelerator: Accelerator | DeviceSetup) -> torch.dtype:
 
 
 def cpu_precision() -> str:
-    """To train in. A CPU with no instructions for bf16 is far slower in it."""
+    """Return the precision for CPU training. Without bf16 instructions, bf16 is far slower."""
     return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
 
 
 def use_fastest_matmul() -> None:
-    """On AMD's CPUs, MKL leaves AVX-512 unused, and oneDNN multiplies over twice as fast.
+    """Use oneDNN on AMD CPUs. It multiplies over twice as fast as MKL, which skips AVX-512 there.
 
     Allowing bf16 is torch's only way to choose oneDNN. Without AMX that still computes in fp32.
     """

@@ -1,6 +1,6 @@
-"""Whether this torch can use this machine's GPUs, and if not, how to mend that.
+"""Checking that the installed torch can use the GPUs, and saying how to fix it if it cannot.
 
-python3 -m asrtune.decoding.gpu takes a training step on each, and prints a line of JSON for each.
+python3 -m asrtune.decoding.gpu takes a training step on each GPU, and prints a JSON line for each.
 """
 
 import json
@@ -16,13 +16,13 @@ from torch import nn
 from asrtune.errors import UserError
 
 _FOR_OLD_CARDS, _FOR_NEW_CARDS = "cu126", "cu130"  # builds of torch
-_OLD_CARDS = range(50, 100)  # the compute capabilities, times ten, that the first of them serves
-_OLDEST_DRIVER = 12_000  # as CUDA numbers it, on which that build runs
+_OLD_CARDS = range(50, 100)  # the compute capabilities, times ten, that _FOR_OLD_CARDS supports
+_OLDEST_DRIVER = 12_000  # the oldest driver that runs that build, in CUDA's numbering
 _USE_THE_CPU = "To use the CPU instead, give --ngpu 0, or to transcribe, --device cpu."
 
 
 def require_gpus(count: int = 1) -> None:
-    """Raise a `UserError` unless torch finds so many GPUs, and has kernels for them."""
+    """Raise a `UserError` unless torch finds `count` GPUs, and has kernels for them."""
     if not (fault := _driver_fault()) and (found := torch.cuda.device_count()) < count:
         fault = f"--ngpu is {count}, but torch finds {found} GPUs on this machine."
     if fault := fault or next(filter(None, map(_kernel_fault, range(count))), ""):
@@ -30,12 +30,12 @@ def require_gpus(count: int = 1) -> None:
 
 
 def half_precision() -> str:
-    """Return the best one for the current GPU. Older ones only emulate bf16."""
+    """Return the best 16-bit precision for the current GPU. Older GPUs only emulate bf16."""
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
 def _driver_fault() -> str:
-    """Say why torch finds no GPU, or return nothing if it finds one."""
+    """Return why torch finds no GPU, or "" if it finds one."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         if torch.cuda.is_available():
             return ""
@@ -57,8 +57,8 @@ def _driver_fault() -> str:
 
 
 def _kernel_fault(index: int) -> str:
-    """Say so if torch has no code for a card, which it would otherwise call available."""
-    with warnings.catch_warnings(action="ignore"):  # of this very fault
+    """Return a message if torch has no kernels for a GPU (it still calls it available), or ""."""
+    with warnings.catch_warnings(action="ignore"):  # torch warns of this same fault
         card, built = torch.cuda.get_device_properties(index), torch.cuda.get_arch_list()
     capability = 10 * card.major + card.minor
     if not torch.version.cuda or any(_runs_on(capability, code) for code in built):
@@ -74,7 +74,7 @@ def _kernel_fault(index: int) -> str:
 
 
 def _runs_on(capability: int, code: str) -> bool:
-    """Machine code (sm_80) runs on later cards of its generation, and PTX on any later card."""
+    """Return whether `code` runs: sm_80 does on later cards of its generation, PTX on any later."""
     kind, _, number = code.partition("_")
     made_for = int(number.rstrip("af"))
     return made_for <= capability and (kind == "compute" or made_for // 10 == capability // 10)
@@ -87,7 +87,7 @@ def _install(build: str) -> str:
 
 
 def _step_fault(index: int) -> str:
-    """Train a small model for one step, through the kinds of kernel that a real run uses."""
+    """Train a small model for a step with a real run's kinds of kernel. Return a fault, or ""."""
     torch.cuda.set_device(index)
     device = torch.device("cuda", index)
     dtype = torch.bfloat16 if half_precision() == "bf16" else torch.float16
@@ -110,7 +110,7 @@ def _step_fault(index: int) -> str:
 
 
 def _findings() -> Sequence[tuple[str, str, str]]:
-    """For each GPU: its name in a report, a description, and its fault, if any."""
+    """Return each GPU's label for the report, its description, and its fault or ""."""
     if fault := _driver_fault():
         return [("GPU", "", fault)]
     found = []

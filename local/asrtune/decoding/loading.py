@@ -1,4 +1,4 @@
-"""From a model's name or folder to a `Pipeline`, in the fastest runtime that suits it."""
+"""Loading a model by name or folder into a `Pipeline`, in the fastest runtime that suits it."""
 
 import math
 import sys
@@ -33,9 +33,9 @@ def load(
     precision: Precision | None = None,
     device: Literal["cpu", "cuda"] | None = None,
 ) -> Pipeline:
-    """`model` is a name on the hub, or the folder of a model, an export or an experiment.
+    """Load a `Pipeline` from a hub name, or from the folder of a model, export or experiment.
 
-    What is left out follows the machine, and what validation showed of a tuned model.
+    Options that are left out are chosen from the hardware and a tuned model's validation results.
     """
     source = resolve_model(model_named(model, Path()), user_cache())
     family, metadata = family_of(source), ModelMetadata.read(source.folder)
@@ -92,7 +92,7 @@ def load_fast_runtime(
     precision: Precision | None,
     cache: Path,
 ) -> Runtime:
-    """Load a model in its family's runtime for CPUs. It is converted once, into `cache`."""
+    """Load a model in its family's CPU runtime. The model is converted once, into `cache`."""
     fast = family_of(source).fast_path
     assert fast
     folder = source.folder if fast.is_converted(source.folder) else _converted(source, fast, cache)
@@ -108,15 +108,13 @@ def decoding_conf(source: ModelSource, lang: str) -> dict[str, Any]:
 
 
 def _converted(source: ModelSource, fast: FastPath, cache: Path) -> Path:
-    """The experiment's export, if it is of this model; else a copy that is made once and kept."""
+    """Return the experiment's export if it is of this model, else a cached, converted copy."""
     exported = source.folder.parent / "export" / fast.format
     if ModelMetadata.read(exported).converted_from == source.revision:
         return exported
     folder = cache / fast.format / digest(source.name) / source.revision
     if not folder.exists():
-        family_of(source).load_target_encoder(
-            source.folder, {}
-        )  # which names what the folder lacks
+        family_of(source).load_target_encoder(source.folder, {})  # reports any missing files
         source.fetch_weights()
         print(f"Converting {source.name} once, into {folder}", file=sys.stderr)
         for older in folder.parent.glob("[!.]*"):
@@ -125,6 +123,6 @@ def _converted(source: ModelSource, fast: FastPath, cache: Path) -> Path:
             with atomically(folder) as partial:
                 fast.convert(source.folder, partial)
         except OSError:
-            if not folder.exists():  # else another process was quicker
+            if not folder.exists():  # otherwise another process converted it first
                 raise
     return folder

@@ -1,7 +1,7 @@
 """Transcribing recordings of any length and number, in bounded memory.
 
-A recording that fits the model's window is heard whole, as stage 4 hears a test clip. A longer one
-is cut at its pauses. Pieces of many recordings wait in one pool, and are decoded by length.
+A recording that fits the model's window is decoded whole, like a test clip in stage 4. A longer one
+is cut at its pauses. Pieces of many recordings are pooled, and decoded in batches by length.
 """
 
 import math
@@ -28,12 +28,12 @@ from asrtune.models.window import Padding
 from asrtune.progress import Meter
 
 Audio = str | os.PathLike[str] | Wave  # a file, or samples at 16 kHz between -1 and 1
-Progress = Callable[[float], None]  # is told each further amount of seconds that is done
+Progress = Callable[[float], None]  # is called with each increment of seconds transcribed
 
 _POOL_SECONDS = 900
 _BLOCK_SAMPLES = 30 * SAMPLE_RATE
 CUE_SECONDS = 7
-_LANGUAGE_SAMPLES = 12  # blocks at most, and over half as many at least
+_LANGUAGE_SAMPLES = 12  # the most blocks sampled to detect a language; over half as many are kept
 _MIN_REST_SECONDS, _MIN_ADVANCE_SECONDS = 1.2, 0.5
 
 
@@ -44,7 +44,7 @@ class _Recording:
     seconds: float = 0.0  # read so far
     error: str = ""
     notes: list[str] = field(default_factory=list)
-    heard: list[tuple[Segment, Hypothesis]] = field(default_factory=list)  # with times in the whole
+    decoded: list[tuple[Segment, Hypothesis]] = field(default_factory=list)  # in recording time
 
 
 class _Clip(NamedTuple):
@@ -65,15 +65,14 @@ class _Clip(NamedTuple):
 
 
 class Pipeline:
+    """A loaded model that transcribes files or arrays. `asrtune.api.load` creates one."""
+
     def __init__(self, runtime: Runtime, lang: str, short_seconds: float) -> None:
-        """With no `lang`, each recording's is detected. Clips up to `short_seconds` get short
-        windows."""
+        """Clips up to `short_seconds` get short windows. An empty `lang` is detected per file."""
         self._runtime, self._target_encoder = runtime, runtime.target_encoder
         self._lang, self._short_seconds = lang, short_seconds
         full = self._target_encoder.window_seconds
-        if (
-            not self._target_encoder.fixed_window
-        ):  # its words have times, and gain from some context
+        if not self._target_encoder.fixed_window:  # such a model times words and gains from context
             self._style = VadOptions(full / 2, full, joined=full / 2, gap=1)
         elif short_seconds >= CUE_SECONDS:  # short windows have no timestamps, so a piece is a cue
             self._style = VadOptions(CUE_SECONDS, full - 1, joined=CUE_SECONDS, gap=1)
@@ -81,7 +80,7 @@ class Pipeline:
             self._style = VadOptions(full - 1, full - 1, joined=full - 1, gap=full)
 
     def __call__(self, recording: Audio, times: bool = True) -> Transcription:
-        """Raises a `UserError` if it cannot be read."""
+        """Transcribe one recording. Raise a `UserError` if it cannot be read."""
         (result,) = self.transcribe([recording], times)
         if result.error:
             raise UserError(f"{result.source or 'the array'}: {result.error}")
@@ -93,7 +92,7 @@ class Pipeline:
         times: bool = True,
         progress: Progress | None = None,
     ) -> Iterator[Transcription]:
-        """One for each, in order. One that cannot be read has an `error`, and stops no other."""
+        """Yield a result per recording, in order. A read failure only sets that one's `error`."""
         if isinstance(recordings, str | os.PathLike | np.ndarray):
             recordings = [recordings]
         waiting: deque[_Recording] = deque()
@@ -146,13 +145,13 @@ class Pipeline:
             recording.error = str(fault)
 
     def _main_language(self, audio: Audio) -> str:
-        """Return the language of most speech in samples from all over a recording, if any."""
+        """Return the language of most speech in samples from all over a recording, or ""."""
         can_be_read_again = isinstance(audio, np.ndarray) or os.path.isfile(audio)
         if not (can_be_read_again and self._target_encoder.language_code("en")):
             return ""
         source = "" if isinstance(audio, np.ndarray) else os.fspath(audio)
         votes, window = Counter[str](), self._target_encoder.window_seconds
-        for block in _spread(_blocks(_Recording(source, ""), audio, "")):
+        for block in _evenly_spaced(_blocks(_Recording(source, ""), audio, "")):
             if parts := [piece.audio for piece in pieces([block], VadOptions(window, window))]:
                 speech = np.concatenate(parts)[: round(window * SAMPLE_RATE)]
                 votes[self._detect(speech)] += len(speech)
@@ -166,7 +165,7 @@ class Pipeline:
         raise UserError("This model cannot tell languages apart. Name one, as in --lang sv.")
 
     def _decode(self, pool: list[_Clip]) -> Iterator[float]:
-        """Yields the seconds of each clip as it is done."""
+        """Decode the pooled clips, and yield the seconds of each as it finishes."""
         runtime = self._runtime
         short = [clip for clip in pool if clip.seconds <= self._short_seconds]
         full = [clip for clip in pool if clip.seconds > self._short_seconds]
@@ -175,10 +174,10 @@ class Pipeline:
         while timed:
             found, timed = decode_clips(runtime, timed, "full", runtime.transcribe_timed), []
             for clip, transcript in found:
-                if is_first_pass and not transcript.text:  # it may have unlearnt timestamps
+                if is_first_pass and not transcript.text:  # the model may have lost timestamps
                     untimed.append(clip)
                     continue
-                rest = _unwritten(clip, transcript)
+                rest = _remainder(clip, transcript)
                 timed += [rest] if rest else []
                 _keep(clip, transcript, done := clip.seconds - (rest.seconds if rest else 0))
                 yield done
@@ -218,8 +217,8 @@ def decode_utterances(
     return found
 
 
-def _spread(blocks: Iterator[Wave]) -> list[Wave]:
-    """Keep a few blocks at even distances, however many come."""
+def _evenly_spaced(blocks: Iterator[Wave]) -> list[Wave]:
+    """Return a few evenly spaced blocks from a stream of any length."""
     kept, stride = list[Wave](), 1
     for number, block in enumerate(blocks):
         if number % stride == 0:
@@ -244,8 +243,8 @@ def _blocks(recording: _Recording, audio: Audio, track_lang: str) -> Iterator[Wa
 
 
 def _decoded(recording: _Recording, track_lang: str) -> Iterator[Pcm]:
-    """A file that is cut short is transcribed as far as it goes."""
-    from asrtune.corpus.media import decode  # PyAV, which samples in memory do not need
+    """Yield a file's PCM blocks. A truncated file is read as far as it goes, with a note."""
+    from asrtune.corpus.media import decode  # imports PyAV, which arrays do not need
 
     try:
         yield from decode(recording.source, lang=track_lang, notes=recording.notes)
@@ -253,8 +252,11 @@ def _decoded(recording: _Recording, track_lang: str) -> Iterator[Pcm]:
         recording.notes.append(str(fault))
 
 
-def _unwritten(clip: _Clip, transcript: Hypothesis) -> _Clip | None:
-    """A piece ends in speech, so a model whose timestamps stop early has left some out."""
+def _remainder(clip: _Clip, transcript: Hypothesis) -> _Clip | None:
+    """Return the audio after the hypothesis's last timestamp, to decode again, or None.
+
+    A piece ends in speech, so a model whose timestamps stop early has left some of it out.
+    """
     end = transcript.segments[-1].end if transcript.segments else math.inf
     if not _MIN_ADVANCE_SECONDS <= end <= clip.seconds - _MIN_REST_SECONDS:
         return None
@@ -265,31 +267,31 @@ def _unwritten(clip: _Clip, transcript: Hypothesis) -> _Clip | None:
 
 def _keep(clip: _Clip, transcript: Hypothesis, seconds: float) -> None:
     start = clip.piece.start
-    clip.recording.heard.append((Segment(transcript.text, start, start + seconds), transcript))
+    clip.recording.decoded.append((Segment(transcript.text, start, start + seconds), transcript))
 
 
 def _result(recording: _Recording, times: bool) -> Transcription:
     if recording.error:
         return Transcription(recording.source, error=recording.error)
-    heard = sorted(recording.heard, key=lambda item: item[0].start)
+    decoded = sorted(recording.decoded, key=lambda item: item[0].start)
     segments, words = list[Segment](), list[Segment]()
-    for piece, transcript in heard if times else ():
+    for piece, transcript in decoded if times else ():
         if transcript.words:
             words += (placed := _placed(transcript.words, piece))
             segments += cues_of_words(placed)
         else:
             parts = _placed(transcript.segments, piece) or [piece]
             segments += (cue for part in parts for cue in cues_of_segment(part))
-    text = join([piece.text for piece, _ in heard])
+    text = join([piece.text for piece, _ in decoded])
     about = recording.lang, recording.seconds
-    looped = any(hypothesis.looped for _, hypothesis in heard)
+    looped = any(hypothesis.looped for _, hypothesis in decoded)
     return Transcription(
         recording.source, text, *about, segments, words, "", looped, recording.notes
     )
 
 
 def _placed(phrases: Iterable[Segment], piece: Segment) -> list[Segment]:
-    """From times in a window to times in the recording. A model may write some past the audio."""
+    """Convert window times to recording times. A model may predict times past the audio's end."""
     phrases, length = list(phrases), piece.end - piece.start
     if phrases and phrases[-1].start >= length:
         scale = length / max(phrases[-1].end, phrases[-1].start + 1)

@@ -11,40 +11,40 @@ from asrtune.corpus.vad import FRAME_SAMPLES, Floats, speech_probabilities
 
 _FRAMES_PER_SECOND = SAMPLE_RATE / FRAME_SAMPLES
 _BLOCKS_AT_ONCE = 10
-# Speech is what stays above the first and once passes the second. Both are low, since a noise
-# that is decoded costs less than a word that is not.
+# Speech is a run of frames whose probability stays above the first threshold and passes the second
+# at least once. Both are low, since decoding a noise costs less than missing a word.
 _MAYBE, _SURE = 0.1, 0.35
 _MARGIN_FRAMES = 8  # kept on each side of speech
 _PAUSE_FRAMES = 10  # a shorter gap is within a phrase
 _MIN_PART_FRAMES = 30
-_PEAK, _MAX_GAIN = 0.5, 100  # the detector misses faint speech, so it hears a louder copy
+_PEAK, _MAX_GAIN = 0.5, 100  # the detector misses faint speech, so its input is amplified
 
 FrameRange = tuple[int, int]  # in frames
 
 
 class VadOptions(NamedTuple):
-    """In seconds."""
+    """The lengths, in seconds, that control how speech is cut into pieces."""
 
     usual: float  # a longer phrase is cut if it has any gap
-    most: float  # and past this even if it has none
-    joined: float = 0  # phrases are put together up to this length,
-    gap: float = 0  # over pauses up to this
+    most: float  # a longer phrase is cut even if it has no gap
+    joined: float = 0  # phrases are joined up to this length
+    gap: float = 0  # phrases are joined only across pauses shorter than this
 
 
 class Piece(NamedTuple):
-    start: float  # in its recording
+    start: float  # in seconds from the start of its recording
     audio: Wave
 
 
 def pieces(blocks: Iterable[Wave], style: VadOptions) -> Iterator[Piece]:
-    """What may be speech, in order. No two overlap."""
+    """Yield the pieces of a stream of audio that may be speech, in order and without overlap."""
     blocks, held, offset = iter(blocks), np.zeros(0, np.float32), 0
     while True:
         more = list(islice(blocks, _BLOCKS_AT_ONCE))
         is_last, held = len(more) < _BLOCKS_AT_ONCE, np.concatenate([held, *more])
         voice = _voice(held)
         spans, settled = cut(voice, style), len(voice)
-        if not is_last:  # what comes next may belong with the end of this
+        if not is_last:  # hold back the end, since its speech may continue in the next blocks
             settled = max(settled - _frames(style.most), 0)
             settled = min([settled, *(first for first, stop in spans if stop > settled)])
         for first, stop in (span for span in spans if span[0] < settled):
@@ -56,7 +56,7 @@ def pieces(blocks: Iterable[Wave], style: VadOptions) -> Iterator[Piece]:
 
 
 def cut(voice: Floats, style: VadOptions) -> list[FrameRange]:
-    """`voice` is the probability of speech in each frame."""
+    """Return the frame range of each piece, given the speech probability of each frame."""
     edges = np.flatnonzero(np.diff(voice > _MAYBE, prepend=False, append=False)).tolist()
     runs = zip(edges[::2], edges[1::2], strict=True)
     phrases = [(a, b) for a, b in _joined(runs, _PAUSE_FRAMES) if voice[a:b].max() > _SURE]
@@ -66,7 +66,7 @@ def cut(voice: Floats, style: VadOptions) -> list[FrameRange]:
 
 
 def _voice(audio: Wave) -> Floats:
-    """For each frame, the last one padded."""
+    """Return the probability of speech in each frame. The last frame is padded."""
     peak = max(float(np.abs(audio).max(initial=0)), _PEAK / _MAX_GAIN)
     louder = audio * np.float32(max(_PEAK / peak, 1))
     return speech_probabilities(np.pad(louder, (0, -len(audio) % FRAME_SAMPLES)))
@@ -83,7 +83,7 @@ def _joined(spans: Iterable[FrameRange], gap: int, most: float = np.inf) -> list
 
 
 def _split(voice: Floats, span: FrameRange, usual: int, most: int) -> Iterator[FrameRange]:
-    """Where it is least like speech, with a slight pull to the middle."""
+    """Split a long span where speech is least probable, with a slight bias toward its middle."""
     first, stop = span
     inner = voice[first + _MIN_PART_FRAMES : stop - _MIN_PART_FRAMES]
     if stop - first <= usual or not len(inner) or (stop - first <= most and inner.min() > _SURE):
@@ -97,7 +97,7 @@ def _split(voice: Floats, span: FrameRange, usual: int, most: int) -> Iterator[F
 
 
 def _with_margins(spans: list[FrameRange], frames: int) -> list[FrameRange]:
-    """Neighbours share the pause between them."""
+    """Extend each span by a margin, but not past the middle of the pause before a neighbour."""
     between = [(left[1] + right[0]) // 2 for left, right in pairwise(spans)]
     return [
         (max(first - _MARGIN_FRAMES, floor), min(stop + _MARGIN_FRAMES, ceiling))

@@ -1,4 +1,4 @@
-"""Decoding in torch."""
+"""The runtime that decodes with a model in torch, on a CPU or a GPU."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -27,19 +27,19 @@ _USABLE_MEMORY_SHARE = 0.6  # the rest is for what the allocator and the estimat
 
 @dataclass
 class TorchRuntime:
-    """A `Runtime`, which also decodes prepared utterances of any length."""
+    """A `Runtime` for a torch model, which also decodes prepared utterances of any length."""
 
     model: AsrModel
     setup: Accelerator | DeviceSetup
     config: DecodeConfig
-    identify: bool = False  # the language of each clip
+    identify: bool = False  # whether to also detect the language of each clip
     memory_remedy: str = "a smaller --model, or --set decode.beam_size=1"
     _fitting_seconds: float = field(default=math.inf, init=False)  # lowered when memory runs out
 
     def decode_utterances(
         self, utterances: Sequence[Utterance], padding: Padding, meter: Meter
     ) -> dict[str, Hypothesis]:
-        """Do what the function of this name does, but prepare the weights once for all batches."""
+        """Call `pipeline.decode_utterances`, preparing the weights once for all batches."""
         method = partial(self.transcribe, abridged=True) if padding == "abridged" else None
         with self._decoding():
             return decode_utterances(self, utterances, padding, meter, method)
@@ -50,7 +50,7 @@ class TorchRuntime:
 
     @property
     def batch_seconds(self) -> float:
-        """The setting, or else as much as the memory that is free now can hold."""
+        """Return the configured seconds per batch, or else as many as free memory can hold."""
         device = self.setup.device
         seconds = self.config.batch_seconds or _MAX_BATCH_SECONDS[device.type]
         if device.type == "cuda" and not self.config.batch_seconds:
@@ -74,8 +74,8 @@ class TorchRuntime:
 
     def detect(self, window: Wave) -> str:
         with self._decoding():
-            (heard,) = self.model.transcribe([window], "en", self.config.greedy(), identify=True)
-        return heard.detected
+            (hyp,) = self.model.transcribe([window], "en", self.config.greedy(), identify=True)
+        return hyp.detected
 
     def _within_memory(
         self, decode: Callable[[Sequence[Wave]], list[Hypothesis]], windows: Sequence[Wave]
@@ -85,7 +85,7 @@ class TorchRuntime:
             return decode(windows)
         seconds = sum(map(len, windows)) / SAMPLE_RATE
         if seconds <= self._fitting_seconds:
-            with suppress(torch.OutOfMemoryError):  # whose traceback holds the memory until here
+            with suppress(torch.OutOfMemoryError):  # retry outside: its traceback holds memory
                 return decode(windows)
             self._fitting_seconds = seconds / 2
         halves = windows[: len(windows) // 2], windows[len(windows) // 2 :]
@@ -93,7 +93,7 @@ class TorchRuntime:
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
-        """A CPU decodes in fp32, as stock runtimes do there."""
+        """Set the model up for inference. A CPU decodes in fp32, as stock runtimes do."""
         on_cpu = self.setup.device.type == "cpu"
         dtype = torch.float32 if on_cpu else compute_dtype(self.setup)
         with (

@@ -1,4 +1,4 @@
-"""What a recording was found to say, and its forms as a file."""
+"""The transcription of a recording, and its formatting as text, SRT, WebVTT or JSON."""
 
 import html
 import json
@@ -13,13 +13,13 @@ from asrtune.models.hypothesis import Segment
 class Transcription:
     source: str  # the file's path as it was given
     text: str = ""
-    lang: str = ""  # given, recorded in the model or detected; empty where it plays no part
+    lang: str = ""  # given, recorded in the model or detected; empty if the model uses none
     seconds: float = 0.0
-    segments: Sequence[Segment] = ()  # each of a size to be a subtitle
-    words: Sequence[Segment] = ()  # from CTC models alone
+    segments: Sequence[Segment] = ()  # each short enough to be one subtitle
+    words: Sequence[Segment] = ()  # only CTC models give these
     error: str = ""  # why it could not be transcribed
     looped: bool = False  # whether a part was decoded again, after a repetition loop
-    notes: Sequence[str] = ()  # on the file: which track was used, and any damage
+    notes: Sequence[str] = ()  # remarks on the file: which track was used, and any damage
 
     def as_text(self) -> str:
         return f"{self.text}\n"
@@ -33,7 +33,7 @@ class Transcription:
         return "WEBVTT\n\n" + "".join(cues)
 
     def as_json(self) -> str:
-        """On one line."""
+        """Format the transcription as one line of JSON."""
 
         def rows(phrases: Sequence[Segment]) -> list[dict[str, object]]:
             return [{"start": round(a, 3), "end": round(b, 3), "text": t} for t, a, b in phrases]

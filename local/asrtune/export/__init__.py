@@ -1,4 +1,4 @@
-"""The forms in which a tuned model is deployed, each with its real runtime. No torch on import."""
+"""The export formats of a tuned model, each with its target runtime. Imports no torch."""
 
 from asrtune.errors import UserError
 from asrtune.export.base import Format
@@ -14,12 +14,12 @@ _ALIASES = {
 
 
 def format_of(source: ModelSource) -> Format | None:
-    """Return the form of an export that no family can load, and that has to decode by itself."""
+    """Return the format of an export that only its own runtime can decode, or None."""
     return next((form for form in FORMATS.values() if form.recognises(source.folder)), None)
 
 
 def chosen_formats(typed: str | None, base: ModelSource, method: str) -> list[str]:
-    """From what --export says. An empty `method` is one that is not settled yet."""
+    """Return the format names that --export selects. `method` is empty if it is not yet known."""
     fitting = [name for name, f in FORMATS.items() if not f.obstacle(base, method)]
     words = (typed or "default").lower().replace(",", " ").split()
     groups = {"default": [n for n in fitting if FORMATS[n].by_default], "all": fitting, "none": []}

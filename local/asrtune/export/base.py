@@ -1,4 +1,4 @@
-"""What every form of export has."""
+"""The interface of an export format, and the verdict of the check that follows an export."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-Judge = Callable[[dict[str, str]], tuple[Score, Score]]  # the trained model's score, and the texts'
-_GROSS_POINTS = 50  # a loss that even a few utterances show
+Judge = Callable[[dict[str, str]], tuple[Score, Score]]  # scores the trained model and given texts
+_GROSS_POINTS = 50  # an error rate increase so large that even a few utterances show it
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Tuned:
     folder: Path
     base: ModelSource
     config: TrainConfig
-    weights: Callable[[], dict[str, "Tensor"]]  # those that training changed, before any merging
+    weights: Callable[[], dict[str, "Tensor"]]  # loads those that training changed, unmerged
 
     @cached_property
     def family(self) -> Family:
@@ -50,24 +50,24 @@ class Tuned:
 
 
 class Format(ABC):
-    """`code` is always the model's own for the language."""
+    """An export format. In its methods, `code` is the model's own code for the language."""
 
     name: str
     by_default = True
-    beam_size = 1  # with which `decode` is called by default
-    cost = 1  # of its check, beside those of the others
+    beam_size = 1  # the default beam size for `decode`
+    cost = 1  # the cost of its check, relative to those of the other formats
 
     def obstacle(self, base: ModelSource, method: str) -> str:
-        """Why a model cannot have this form."""
+        """Return why a model cannot be exported in this format, or "" if it can."""
         return ""
 
     def lacks(self) -> str:
-        """What this machine would need to check it."""
+        """Return what must be installed before the export can be checked, or ""."""
         return ""
 
     @abstractmethod
     def library(self, tuned: Tuned) -> str:
-        """That its users run it in."""
+        """Return the name of the library that users run the export in."""
 
     @abstractmethod
     def write(self, tuned: Tuned, out: Path) -> None: ...
@@ -76,24 +76,24 @@ class Format(ABC):
     def transcribe(
         self, tuned: Tuned, folder: Path, clips: Iterable[Wave], code: str | None
     ) -> Iterable[str]:
-        """Each clip in turn, in the real runtime. It decodes greedily, as validation did."""
+        """Transcribe each clip in the export's target runtime, greedily, as validation did."""
 
     @abstractmethod
     def usage(self, tuned: Tuned, code: str | None) -> str:
-        """Markdown, for the model card."""
+        """Return Markdown for the model card that shows how to run the export."""
 
     def recognises(self, folder: Path) -> bool:
-        """Whether the folder is such an export, and one that only `decode` can run."""
+        """Return whether `folder` is an export in this format that only `decode` can run."""
         return False
 
     def decode(
         self, folder: Path, clips: Iterable[Wave], lang: str, beam_size: int
     ) -> Iterable[str]:
-        """Each clip in turn, of any length, with an export that `recognises` has taken."""
+        """Transcribe clips of any length, in order, with an export that `recognises` accepts."""
         raise NotImplementedError
 
     def calibrate(self, folder: Path, clips: Sequence[Utterance], judge: Judge) -> list[str]:
-        """Settle on validation clips how asrtune itself will run the export. Returns remarks."""
+        """Choose on validation clips how asrtune itself runs the export, and return remarks."""
         return []
 
 
@@ -114,7 +114,7 @@ def python_usage(packages: str, code: str) -> str:
 
 
 def family_usage(tuned: Tuned, code: str | None, base: str = "") -> str:
-    """The family's example, after lines that read its audio with no need of FFmpeg."""
+    """Return the family's usage example, preceded by code that reads audio without FFmpeg."""
     packages = f"torch {tuned.family.library}{' peft' * bool(base)} soundfile soxr"
     reading = """import soundfile, soxr
 samples, rate = soundfile.read("speech.wav", dtype="float32", always_2d=True)
@@ -123,13 +123,15 @@ audio = soxr.resample(samples.mean(axis=1), rate, 16000)"""
 
 
 class Verdict(NamedTuple):
+    """The result of comparing an export's error rate with that of the trained model."""
+
     # inconclusive: it runs, but the sample or the model is too poor to tell more
     state: Literal["passed", "inconclusive", "failed", "unchecked"]
     utterances: int = 0
     metric: str = "wer"
     trained: float = 0
     exported: float = 0
-    least_loss: float = 0  # the 95% interval, in points
+    least_loss: float = 0  # the 95% interval of the rise in error rate, in points
     most_loss: float = 0
 
     @classmethod

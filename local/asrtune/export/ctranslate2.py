@@ -1,4 +1,4 @@
-"""Whisper for faster-whisper, and for `asrtune transcribe` on a CPU."""
+"""Exporting Whisper to CTranslate2, for faster-whisper and for `asrtune transcribe` on a CPU."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -84,7 +84,7 @@ def _transcribe(folder: Path, clips: Iterable[Wave], **options: Any) -> Iterator
     from ctranslate2 import set_random_seed
     from faster_whisper import WhisperModel
 
-    set_random_seed(0)  # it samples to get out of a loop
+    set_random_seed(0)  # faster-whisper samples to escape a repetition loop
     model = WhisperModel(str(folder), device="cpu", compute_type="float32")
     banned = read_json(folder / "config.json")["suppress_ids"]
     for clip in clips:
@@ -95,7 +95,7 @@ def _transcribe(folder: Path, clips: Iterable[Wave], **options: Any) -> Iterator
 def _long_recording(
     folder: Path, clips: Sequence[Utterance], code: str | None, judge: Judge
 ) -> Iterator[str]:
-    """Report whether the model still has the timestamps by which stock runtimes pass 30 s.
+    """Report whether the model still predicts the timestamps that stock runtimes need past 30 s.
 
     Stage 5 cannot tell, since asrtune itself cuts a long recording at its pauses.
     """
@@ -106,5 +106,6 @@ def _long_recording(
         whole = score({"": " ".join(texts)}, {"": text}, clips[0].lang).total.rate(apart.metric)
         yield (
             f"Joined into one recording of {spell_duration(made.cues[-1][2])}, validation clips "
-            f"have {apart.metric.upper()} {whole:.1f} there, against {apart.error_rate:.1f} one by one."
+            f"have {apart.metric.upper()} {whole:.1f} there, "
+            f"against {apart.error_rate:.1f} one by one."
         )

@@ -1,4 +1,4 @@
-"""Whisper for whisper.cpp: one file of a header, mel filters, the vocabulary and named tensors."""
+"""Exporting Whisper for whisper.cpp: one file of header, mel filters, vocabulary and tensors."""
 
 import re
 import shutil
@@ -90,7 +90,7 @@ class Ggml(WhisperFormat):
     ) -> Iterable[str]:
         metadata = ModelMetadata.read(folder)
         code = metadata.lang_token if metadata.lang == lang and metadata.lang_token else lang
-        for clip in clips:  # only timestamps take it past 30 s
+        for clip in clips:  # whisper.cpp needs timestamps to decode past 30 s
             untimed = ["--no-timestamps"] * (len(clip) <= 30 * SAMPLE_RATE)
             yield from transcribe(folder, [clip], code, *_search(beam_size), *untimed)
 
@@ -119,7 +119,7 @@ def call(folder: Path, code: str | None) -> list[str]:
 
 
 def _search(beam_size: int) -> list[str]:
-    """It still samples to get out of a loop, but not for being unsure."""
+    """Return the search flags. Repetition loops still trigger sampling; low confidence does not."""
     return ["--beam-size", str(beam_size), "--best-of", "1", "--logprob-thold", "-100"]
 
 
@@ -128,7 +128,7 @@ def _numbers(*values: int) -> bytes:
 
 
 def _vocabulary(folder: Path, count: int) -> Iterator[bytes]:
-    """The bytes of each token of text. whisper.cpp works the special ones out from their number."""
+    """Yield each text token's bytes. whisper.cpp derives the special tokens from the count."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
     from asrtune.models.whisper.targets import plain_text_tokenizer
@@ -141,7 +141,7 @@ def _vocabulary(folder: Path, count: int) -> Iterator[bytes]:
 
 
 def _tensor(name: str, weight: Any) -> Iterator[bytes]:
-    """Matrices are in half precision. Sizes are listed from the innermost."""
+    """Yield a tensor's header, innermost size first, then its data. Matrices are in fp16."""
     for pattern, replacement in _RENAMED.items():
         name = re.sub(pattern, replacement, name)
     is_half = weight.ndim > 1 and "positional" not in name

@@ -1,4 +1,4 @@
-"""The merged model in its family's own library, ready for the Hugging Face hub."""
+"""Exports for the Hugging Face hub: the merged model in its family's library, or LoRA adapters."""
 
 import shutil
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The model card. It may be published, so it names no folder, speaker or sentence."""
+"""Writing the model card. It may be published, so it names no folder, speaker or sentence."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ _TASK = "automatic-speech-recognition"
 
 
 class ModelCardData(NamedTuple):
-    """How a model came about. The last three are stats.json, train.json and results.json."""
+    """How a model was trained. The last three fields are stats.json, train.json, results.json."""
 
     method: str
     command: str
@@ -68,7 +68,7 @@ def model_card(tuned: Tuned, form: Format, card_data: ModelCardData, verdict: Ve
 
 
 def _set_names(sets: Iterable[str]) -> dict[str, str]:
-    """Several test sets are named for the user's files, so the card numbers them."""
+    """Return each set's name for the card. Test sets named after the user's files get numbers."""
     named = [name for name in sets if name.startswith("test_")]
     return {name: f"test {named.index(name) + 1}" if name in named else name for name in sets}
 

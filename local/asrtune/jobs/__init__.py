@@ -1,1 +1,1 @@
-"""The launcher behind `$cmd JOB=1:N log command`, with Kaldi's contract. Imports no torch."""
+"""The job launcher behind Kaldi's `$cmd JOB=1:N log command` interface. Imports no torch."""

@@ -13,7 +13,7 @@ from asrtune.jobs.schedulers import SCHEDULERS
 from asrtune.progress import NOTE, PROGRESS
 
 _TAIL_LINES = 20
-_ECHO = re.compile(r"error: (A rank failed|Rank \d+ ended with code \d)")  # of a crash, not a cause
+_ECHO = re.compile(r"error: (A rank failed|Rank \d+ ended with code \d)")  # names no cause
 
 
 def main(arguments: list[str]) -> None:
@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> None:
 def _tail(log: Path) -> str:
     lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
     noise = [NOTE, PROGRESS]
-    # Once a rank has named a cause, the tracebacks of the others only tell how they missed it.
+    # Once a rank has named a cause, the other ranks' tracebacks only show its effects.
     if any(line.startswith("error: ") and not _ECHO.match(line) for line in lines):
         noise.append("[rank")
     return "\n".join([line for line in lines if not line.startswith(tuple(noise))][-_TAIL_LINES:])

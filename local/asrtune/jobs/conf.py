@@ -1,4 +1,4 @@
-"""A queue's config, in Kaldi's syntax."""
+"""Parsing a queue's config file, which is in Kaldi's syntax."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _ANY = "*"
 @dataclass(frozen=True)
 class QueueConfig:
     path: Path
-    command: str  # for bash, like the values of `options`
+    command: str  # bash source, like the values of `options`
     options: dict[tuple[str, str], str]  # by name and value
     defaults: dict[str, str]
 
@@ -45,7 +45,7 @@ class QueueConfig:
         return cls(path, command, options, defaults)
 
     def submission(self, given: Mapping[str, str]) -> str:
-        """The command with its options. An exact value beats `*`."""
+        """Return the submit command with its options. An exact value takes precedence over `*`."""
         words = [self.command]
         for name, value in (self.defaults | dict(given)).items():
             text = self.options.get((name, value), self.options.get((name, _ANY)))

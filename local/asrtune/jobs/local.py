@@ -1,4 +1,4 @@
-"""The local backend: jobs are processes of this machine, and never outlive their caller."""
+"""The local backend, which runs jobs as child processes that never outlive their caller."""
 
 import os
 import subprocess
@@ -35,7 +35,7 @@ class _Process:
         os.close(lifeline)
 
     def reap(self) -> int | None:
-        """The exit code, as a shell would give it, once the job has ended."""
+        """Return the exit code as a shell would report it, or None while the job is running."""
         code = self._process.poll()
         if code is None:
             return None
@@ -71,7 +71,7 @@ def run(request: Request, on_poll: Callable[[], None]) -> list[Job]:
 
 
 def _slots(request: Request) -> list[dict[str, str]]:
-    """The environment of each job that may run at once: its own GPUs, and a share of the cores."""
+    """Return an environment for each concurrent job, with its own GPUs and share of the cores."""
     count = max(1, min(len(request.jobs), request.number("max_jobs_run") or len(request.jobs)))
     each = request.number("gpu")
     gpus = visible_gpus() if each else []

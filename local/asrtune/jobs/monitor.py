@@ -1,4 +1,4 @@
-"""Live progress for any backend, read from the jobs' logs."""
+"""Showing the jobs' progress and notes live, for any backend, by following their logs."""
 
 import re
 import sys

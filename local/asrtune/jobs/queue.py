@@ -1,4 +1,4 @@
-"""The queue backends. A job ends by writing its exit code in a done-file, on the shared disk."""
+"""The queue backends. A job reports its end by writing its exit code to a file on shared disk."""
 
 import os
 import re
@@ -17,18 +17,13 @@ from asrtune.jobs.request import Job, Request
 from asrtune.jobs.schedulers import Scheduler, Submitted
 from asrtune.recipe import recipe_root
 
-AGAIN = 75  # EX_TEMPFAIL: the job saved its work, and is to be submitted anew
+AGAIN = 75  # EX_TEMPFAIL: the job saved its work, and must be resubmitted
 _POLL_SECONDS = 0.25
-_QUERY_SECONDS = (1, 30)  # the scheduler is asked ever more rarely, between these
+_QUERY_SECONDS = (1, 30)  # the interval between scheduler queries grows within this range
 _DONE_WAIT_SECONDS = 60  # NFS may hide a new file for this long
 _OWN_OPTIONS = {
-    "backend",
-    "config",
-    "done_wait",
-    "max_jobs_run",
-    "threads_per_gpu",
-    "mem_per_thread",
-}
+    "backend", "config", "done_wait", "max_jobs_run", "threads_per_gpu", "mem_per_thread",
+}  # fmt: skip
 # However the launcher ends, SIGKILL included, its pipe closes and this cancels what it submitted.
 _WATCHER = 'read -r _ || exec "$@"'
 
@@ -47,20 +42,20 @@ def run(request: Request, scheduler: Scheduler, on_poll: Callable[[], None]) -> 
 
 
 class _Array:
-    """One submission."""
+    """One submission of an array of jobs to the scheduler."""
 
     def __init__(
         self, request: Request, jobs: Sequence[Job], scheduler: Scheduler, config: QueueConfig
     ) -> None:
         self._request, self._jobs, self._scheduler, self._config = request, jobs, scheduler, config
-        word = re.search("[A-Za-z]{1,15}", jobs[0].log.name)  # which every scheduler accepts
+        word = re.search("[A-Za-z]{1,15}", jobs[0].log.name)  # a name every scheduler accepts
         self._name = word[0] if word else "job"
         (above := jobs[0].log.parent / "q").mkdir(exist_ok=True)
         self._folder = Path(mkdtemp(prefix=f"{self._name}.", dir=above)).absolute()
         self._codes: dict[int, int] = {}
 
     def run(self, on_poll: Callable[[], None]) -> list[int | None]:
-        """Each job's exit code, or None for one that was lost."""
+        """Submit and wait. Return each job's exit code, or None for a job that left none."""
         submitted = self._submit()
         with self._cancelled_unless_done(submitted):
             self._wait(submitted, on_poll)
@@ -99,7 +94,7 @@ class _Array:
         return found
 
     def _script(self) -> Iterator[str]:
-        """A site's config may export nothing to the job, so the script carries what it needs."""
+        """Yield the job script. It sets its own environment, as a site's config may export none."""
         yield f"#!/bin/bash\ncd {shlex.quote(os.getcwd())} || exit 1"
         for name in filter(os.environ.__contains__, ("PATH", "PYTHONPATH")):
             yield f"export {name}={shlex.quote(os.environ[name])}"
@@ -128,7 +123,7 @@ class _Array:
                 watcher.communicate(b"done\n")
 
     def _wait(self, submitted: Submitted, on_poll: Callable[[], None]) -> None:
-        """A failure is final only once the job has left the queue, since it may be requeued."""
+        """Wait for the jobs. One that fails may be requeued, so wait until it leaves the queue."""
         caller, started = os.getppid(), time.monotonic()
         patience = self._request.number("done_wait", _DONE_WAIT_SECONDS)
         next_query, left_at = started + _QUERY_SECONDS[0], None
@@ -155,7 +150,7 @@ class _Array:
                     self._codes[number] = int(path.read_bytes())
 
     def _explain(self, job: Job, job_id: str, code: int | None) -> None:
-        """What the scheduler said goes at the end of the log, where the user will look."""
+        """Append the scheduler's output to a failed job's log, where the user will look."""
         output = self._folder / "queue.log"
         said = output.read_text(errors="replace").splitlines()[-5:] if output.exists() else []
         if code is None:

@@ -1,4 +1,4 @@
-"""Kaldi's command line for an array of jobs."""
+"""Parsing Kaldi's command line for an array of jobs."""
 
 import re
 import shlex
@@ -28,14 +28,14 @@ _MAX_JOBS = 100_000
 @dataclass(frozen=True)
 class Job:
     log: Path
-    command: str  # for bash
+    command: str  # bash source
 
 
 @dataclass(frozen=True)
 class Request:
     jobs: list[Job]
-    options: dict[str, str]  # by name, with _ for -
-    switches: list[str]  # for the scheduler
+    options: dict[str, str]  # by name, with each - replaced by _
+    switches: list[str]  # passed to the scheduler unchanged
 
     def number(self, name: str, default: int = 0) -> int:
         value = self.options.get(name, str(default))
@@ -44,14 +44,14 @@ class Request:
         return int(value)
 
     def size(self, name: str, times: int) -> str:
-        """Return an amount of memory such as 4G, multiplied."""
+        """Return the memory size in option `name`, such as 4G, multiplied by `times`."""
         if not (found := re.fullmatch(r"([0-9]{1,9})([KMGT]?)", value := self.options[name])):
             raise UserError(f"--{name.replace('_', '-')} needs a size such as 4G, not {value!r}.")
         return f"{int(found[1]) * times}{found[2]}"
 
 
 def parse_request(arguments: Sequence[str]) -> Request:
-    """As in Kaldi, options may stand on either side of the range, and a later one wins."""
+    """Parse the arguments. As in Kaldi, options go on either side of the range; the last wins."""
     words, options, switches, span = list(arguments), {}, list[str](), None
     while len(words) > 2:
         word = words[0]
@@ -89,5 +89,5 @@ def _expand(span: re.Match[str], log: str, command: str) -> list[Job]:
 
 
 def _quote(word: str) -> str:
-    """As in Kaldi, a word with a space stays one word, while a bare `|` or `>` is for bash."""
+    """Quote a word that has spaces. As in Kaldi, a bare `|` or `>` is left for bash to run."""
     return word if re.fullmatch(r"\S+", word) else shlex.quote(word)

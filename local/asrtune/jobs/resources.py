@@ -1,4 +1,4 @@
-"""The cores and GPUs of this machine."""
+"""Finding the available cores and GPUs, and balancing work across jobs."""
 
 import heapq
 import os
@@ -16,18 +16,18 @@ def core_count() -> int:
 
 
 def thread_count() -> int:
-    """For this process. A launcher gives each job its share of the cores."""
+    """Return this process's thread count: the share that a launcher gave it, or every core."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) if asked.isdecimal() and int(asked) else core_count()
 
 
 def visible_gpus() -> list[str]:
-    """The NVIDIA GPUs that jobs may use, as CUDA_VISIBLE_DEVICES names them."""
+    """Return the NVIDIA GPUs that jobs may use, named as in CUDA_VISIBLE_DEVICES."""
     return _find_gpus()[0]
 
 
 def why_no_gpu() -> str:
-    """Say why `visible_gpus` is empty."""
+    """Return the reason why `visible_gpus` is empty."""
     return _find_gpus()[1]
 
 
@@ -46,7 +46,7 @@ def _find_gpus() -> tuple[list[str], str]:
 
 
 def balance_shards(costs: Sequence[float], count: int) -> list[list[int]]:
-    """The places in `costs`, in `count` hands. The costliest left goes to the lightest hand."""
+    """Split indices into `count` shards of similar cost. The costliest left joins the lightest."""
     shards: list[list[int]] = [[] for _ in range(count)]
     loads = [(0.0, shard) for shard in range(count)]
     for n in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):

@@ -1,4 +1,4 @@
-"""What differs among schedulers. None of it needs an accounting service."""
+"""The commands and output patterns of Slurm, SGE and PBS. None needs an accounting service."""
 
 import re
 import subprocess
@@ -14,19 +14,19 @@ class Submitted(NamedTuple):
 
 class Scheduler(NamedTuple):
     config: str  # the usual name in conf/
-    variable: str  # that numbers the jobs of an array
-    options: str  # with {name} and {output}, which is a file
-    array: str  # with {count}
-    limit: str  # follows `array`, with {limit}
-    job_id: str  # a pattern for it in the answer to a submission, and for any cluster's name
-    query: str  # with {id}; lists the job while any of it is waiting or running
-    listed: str  # a pattern for that in its answer
-    forgotten: str  # a pattern for its error once the job has left
+    variable: str  # the environment variable that holds a job's index in its array
+    options: str  # submit options, with {name} for the job and {output} for its output file
+    array: str  # the option that submits an array of {count} jobs
+    limit: str  # appended to `array` to run at most {limit} jobs at once
+    job_id: str  # matches the job id, and any cluster name, in the submit command's output
+    query: str  # the command that lists job {id} while any of it is waiting or running
+    listed: str  # matches the query's output while the job is listed
+    forgotten: str  # matches the query's error once the job has left the queue
     cancel: str
     mem_is_per_job: bool = False  # else --mem is for each core
 
     def submitted(self, answer: str) -> Submitted | None:
-        """Return the job that the answer to a submission names."""
+        """Parse the job from the submit command's output, or return None if it names none."""
         if not (found := re.search(self.job_id, answer, re.MULTILINE)):
             return None
         cluster = found.groupdict().get("cluster")
@@ -36,7 +36,7 @@ class Scheduler(NamedTuple):
         return [self.cancel, *job.where, job.id]
 
     def holds(self, job: Submitted) -> bool:
-        """A scheduler that does not answer may well have the job still."""
+        """Return whether the job is still queued or running. With no answer, assume that it is."""
         try:
             answer = subprocess.run(
                 [*(word.format(id=job.id) for word in self.query.split()), *job.where],

@@ -1,1 +1,1 @@
-"""How well transcripts agree with their audio, and which clips to train on."""
+"""Scoring how well transcripts agree with their audio, and filtering the training clips."""

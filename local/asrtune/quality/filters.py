@@ -1,4 +1,4 @@
-"""The numbers that are known of each training clip, and bounds on them."""
+"""Filtering training clips by numeric columns: quality scores, duration, or the corpus's own."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,18 +27,18 @@ _WIDTH = 70
 
 class Columns:
     def __init__(self, clips: Sequence[Utterance], folder: Path, scores: Path | None) -> None:
-        """`folder` is the clips' own in data/, and `scores` is their quality.tsv."""
+        """Read columns from `folder`, the clips' set in data/, and `scores`, their quality.tsv."""
         self.clips, self._folder, self._scores = clips, folder, scores
 
     def __getitem__(self, name: str) -> Column:
-        """A score outranks a column of the same name in the corpus."""
+        """Return a column. A quality score takes precedence over a corpus column of that name."""
         if (key := column_key(name)) in self.measured:
             return self.measured[key]
-        if cells := self._typed.get(key):
+        if cells := self._corpus_cells.get(key):
             values, column = parse_column(name, set(cells.values())), self._empty()
             column[list(cells)] = [values[cell] for cell in cells.values()]
             return column
-        remedy = f"There are: {some_of(sorted({*self.measured, *self._typed}), 30)}."
+        remedy = f"There are: {some_of(sorted({*self.measured, *self._corpus_cells}), 30)}."
         if name in SCORES:
             remedy = "Name a model that gives it, as in --set quality.models=openai/whisper-small"
         raise UserError(f"filter: no training clip has a number for {name}. {remedy}")
@@ -53,12 +53,12 @@ class Columns:
         return {**columns, "seconds": np.array([clip.seconds for clip in self.clips])}
 
     def unknown(self, bounds: Filter) -> dict[str, int]:
-        """How many clips have no value, for each bounded column in which some have none."""
+        """Count the clips that have no value, for each bounded column that has such clips."""
         counts = {name: int(np.isnan(self[name]).sum()) for name in bounds.min | bounds.max}
         return {name: count for name, count in counts.items() if count}
 
     def failing(self, bounds: Filter) -> dict[int, str]:
-        """Why each clip that is out of bounds is so. A clip that has no value passes."""
+        """Map the index of each out-of-bounds clip to the reason. A clip with no value passes."""
         reasons: dict[int, str] = {}
         for word, limits, beyond in [
             ("below", bounds.min, np.less),
@@ -75,14 +75,14 @@ class Columns:
         return reasons
 
     def sure_edges(self, most_errors: float | None) -> list[Edges]:
-        """Without scores, all are taken on trust."""
+        """Return whether each clip's start and end have a CER within the limit. None passes all."""
         if most_errors is None:
             return [SURE] * len(self.clips)
         heads, tails = ((self[name] <= most_errors).tolist() for name in ("head_cer", "tail_cer"))
         return list(zip(heads, tails, strict=True))
 
     @cached_property
-    def _typed(self) -> dict[str, dict[int, str]]:
+    def _corpus_cells(self) -> dict[str, dict[int, str]]:
         cells = defaultdict[str, dict[int, str]](dict)
         for key, numbers in read_optional(self._folder / "utt2numbers").items():
             for number in numbers.split() if key in self._places else ():

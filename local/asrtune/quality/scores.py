@@ -1,4 +1,4 @@
-"""quality.tsv: the scores of every training clip, the worst first."""
+"""Computing, writing and reading quality.tsv: the scores of every training clip, worst first."""
 
 import csv
 import math
@@ -33,7 +33,7 @@ class Agreement(NamedTuple):
 
 
 SCORES = (*Agreement._fields, "language")
-ERRORS = ("cer", "head_cer", "tail_cer")  # for these, less is better
+ERRORS = ("cer", "head_cer", "tail_cer")  # for these, lower is better
 
 
 def agreement(text: str, heard: str, lang: str) -> Agreement:
@@ -44,26 +44,26 @@ def agreement(text: str, heard: str, lang: str) -> Agreement:
     return Agreement(bleu, rouge, _cer(said, heard), *edges)
 
 
-def _cer(said: str, heard: str) -> float:
-    return min(Levenshtein.distance(said, heard) / max(len(said), 1), 1.0)
+def _cer(ref: str, hyp: str) -> float:
+    return min(Levenshtein.distance(ref, hyp) / max(len(ref), 1), 1.0)
 
 
-def _overlap(said: Sequence[str], heard: Sequence[str]) -> tuple[float, float]:
-    """BLEU and ROUGE-N. Orders longer than the text are left out, so any perfect match scores 1.
+def _overlap(ref: Sequence[str], hyp: Sequence[str]) -> tuple[float, float]:
+    """Return BLEU and ROUGE-N. Orders longer than `ref` are skipped, so a perfect match scores 1.
 
     In BLEU, the first order with no match counts as half a match, the next as a quarter, and so on.
     """
-    if not set(said) & set(heard):
+    if not set(ref) & set(hyp):
         return 0.0, 0.0
-    weights = {n: weight for n, weight in _ORDER_WEIGHTS.items() if n <= len(said)} or {1: 1.0}
-    total, log_precision, recall, pity = sum(weights.values()), 0.0, 0.0, 1.0
+    weights = {n: weight for n, weight in _ORDER_WEIGHTS.items() if n <= len(ref)} or {1: 1.0}
+    total, log_precision, recall, smoothing = sum(weights.values()), 0.0, 0.0, 1.0
     for n, weight in weights.items():
-        wanted, written = _ngrams(said, n), _ngrams(heard, n)
+        wanted, written = _ngrams(ref, n), _ngrams(hyp, n)
         matches = (wanted & written).total()
-        pity /= 1 if matches else 2
-        log_precision += weight / total * math.log((matches or pity) / max(written.total(), 1))
+        smoothing /= 1 if matches else 2
+        log_precision += weight / total * math.log((matches or smoothing) / max(written.total(), 1))
         recall += weight / total * matches / wanted.total()
-    return math.exp(log_precision + min(1 - len(said) / len(heard), 0)), recall
+    return math.exp(log_precision + min(1 - len(ref) / len(hyp), 0)), recall
 
 
 def _ngrams(words: Sequence[str], order: int) -> Counter[tuple[str, ...]]:
@@ -90,23 +90,23 @@ def numbers_of(row: Row) -> dict[str, float]:
     return {name: float(cell) for name, cell in row.items() if cell and name not in _WORDS}
 
 
-def _row(clip: Utterance, heard: Sequence[Hypothesis]) -> Row:
-    """Each score is the best that any model gives. With several, `cer_2` is the second's."""
-    found = [agreement(clip.text, transcript.text, clip.lang) for transcript in heard]
+def _row(clip: Utterance, hypotheses: Sequence[Hypothesis]) -> Row:
+    """Build a clip's row from each score's best over the models. `cer_2` is model 2's own CER."""
+    found = [agreement(clip.text, transcript.text, clip.lang) for transcript in hypotheses]
     scores: dict[str, float | None] = {
         name: (min if name in ERRORS else max)(getattr(one, name) for one in found)
         for name in Agreement._fields
     }
-    identified = max(heard, key=lambda t: -1 if t.language_share is None else t.language_share)
+    identified = max(hypotheses, key=lambda t: -1 if t.language_share is None else t.language_share)
     scores["language"] = identified.language_share
     for number, one in enumerate(found if len(found) > 1 else [], 1):
         scores |= {f"{name}_{number}": value for name, value in one._asdict().items()}
-    nearest = heard[min(range(len(found)), key=lambda n: found[n].cer)]
+    nearest = hypotheses[min(range(len(found)), key=lambda n: found[n].cer)]
     numbers = {k: "" if v is None else f"{v:.{_DIGITS}f}" for k, v in scores.items()}
     words = {"detected": identified.detected, "text": clip.text, "heard": nearest.text}
     return {"id": _as_text(clip.id), **numbers, **{k: _as_text(v) for k, v in words.items()}}
 
 
 def _as_text(cell: str) -> str:
-    """So that no spreadsheet takes it for a formula."""
+    """Prefix a quote where needed, so that no spreadsheet reads the cell as a formula."""
     return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -1,1 +1,1 @@
-"""report.html: one file, with no script and no need of a network."""
+"""Building report.html, a single file that has no scripts and needs no network."""

@@ -16,7 +16,7 @@ class Axis(NamedTuple):
 
     @classmethod
     def covering(cls, values: Sequence[float], least_step: float = 0) -> "Axis":
-        """With round ticks, of which 0 is one."""
+        """Return an axis that spans `values`, with ticks at round numbers that include 0."""
         low, high = min(0, *values), max(0, *values)
         rough = max((high - low) / _TICKS or 1, least_step)
         unit = 10 ** math.floor(math.log10(rough))
@@ -26,7 +26,7 @@ class Axis(NamedTuple):
         return cls([round(n * step, 10) for n in range(first, last + 1)])
 
     def at(self, value: float) -> float:
-        """In percent of its length."""
+        """Return the position of `value` as a percentage of the axis's length."""
         return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
 
@@ -43,7 +43,7 @@ class Chart(NamedTuple):
 
 
 def smoothed(points: Sequence[Point]) -> list[Point]:
-    """The means of neighbours, few enough to draw. A step with no finite value is left out."""
+    """Average neighbouring points until few enough remain to draw. Non-finite ones are dropped."""
     finite = np.array([point for point in points if math.isfinite(point[1])])
     if not len(finite):
         return []

@@ -1,4 +1,4 @@
-"""The utterances that tell most, with their differences and their sound."""
+"""Choosing the report's example utterances, with their word differences and their audio."""
 
 import base64
 import io
@@ -25,7 +25,7 @@ _MP3_COMPRESSION = 0.9  # 24 kbit/s. Every browser plays MP3
 class Word(NamedTuple):
     text: str
     kind: str  # S, D or I; or empty, if it is right
-    said: str = ""  # in place of a wrong one
+    said: str = ""  # the reference word that is aligned with it
 
 
 class ReportExample(NamedTuple):
@@ -37,7 +37,7 @@ class ReportExample(NamedTuple):
 
     @property
     def direction(self) -> str:
-        """Of what was said. A hypothesis may well begin in another script."""
+        """Return the reference's text direction. A hypothesis may begin in another script."""
         kinds = (kind for kind in map(bidirectional, self.said) if kind in ("L", "R", "AL"))
         return "ltr" if next(kinds, "L") == "L" else "rtl"
 
@@ -45,7 +45,7 @@ class ReportExample(NamedTuple):
 def changes(
     scores: Mapping[str, Score], doubtful: Sequence[str], clips: Mapping[str, Utterance], count: int
 ) -> dict[str, list[ReportExample]]:
-    """Choose examples, by heading, of what became of the first system's errors in the second."""
+    """Choose examples, by heading, of how errors changed from the first system to the second."""
     before, after = map(_errors, scores.values())
     merits = {"Most improved": before - after, "Most worsened": after - before}
     merits["Still most wrong"] = np.where(after <= before, after, 0)
@@ -69,7 +69,7 @@ def _choose(
     clips: Mapping[str, Utterance],
     count: int,
 ) -> dict[str, list[ReportExample]]:
-    """`merits` has, for each heading, a number for each utterance. None is listed twice."""
+    """Choose the utterances of highest merit for each heading, without listing any twice."""
     first, errors = next(iter(scores.values())), {k: _errors(s) for k, s in scores.items()}
     numbers = {pair.id: n for n, pair in enumerate(first.pairs)}
     places = {DOUBTFUL: [numbers[key] for key in doubtful[:_MAX_DOUBTS]]} if doubtful else {}
@@ -95,11 +95,11 @@ def _errors(result: Score) -> Numbers:
 
 def _compared(reference: str, hypothesis: str) -> list[Word]:
     words, letters = list[Word](), 0
-    for said, heard in align(split_words(reference), split_words(hypothesis)):
+    for ref, hyp in align(split_words(reference), split_words(hypothesis)):
         if len(words) == _SHOWN_WORDS or letters > _SHOWN_LETTERS:
             return [*words, Word("…", "")]
-        words.append(Word(_shortened(heard or said), mark(said, heard), _shortened(said)))
-        letters += len(heard or said)
+        words.append(Word(_shortened(hyp or ref), mark(ref, hyp), _shortened(ref)))
+        letters += len(hyp or ref)
     return words
 
 

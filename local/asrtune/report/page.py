@@ -1,4 +1,4 @@
-"""Filling in the template, which escapes whatever it is given."""
+"""Rendering the report's HTML templates, with every value escaped."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,13 +18,13 @@ _HELPERS = (
 
 
 class Omission(NamedTuple):
-    """Clips that play no part, or a doubtful one, for one reason."""
+    """A report row for the clips that were left out, or flagged as doubtful, for one reason."""
 
     outcome: str
     reason: str
     clips: int
     examples: Sequence[str]
-    listing: str  # the file that has them all
+    listing: str  # the file that lists them all
 
 
 def render(template: str, **values: object) -> str:

@@ -1,4 +1,4 @@
-"""Which words went wrong: alignments, the commonest confusions, and `trn` files for sclite."""
+"""Word alignments, the commonest confusions, and `trn` files for sclite."""
 
 import unicodedata
 from collections import Counter
@@ -23,7 +23,7 @@ _TRN_ESCAPES = {ord(sign): ord(sign) + 0xFEE0 for sign in "@(){}/;*\\"}
 
 
 def align(said: list[str], heard: list[str], matches: bool = True) -> list[Column]:
-    """With the fewest edits. Where that leaves a choice, words that look alike are paired."""
+    """Align reference and hypothesis words with the fewest edits. Ties pair similar words."""
     columns: list[Column] = []
     i = j = 0
     for block in Levenshtein.editops(said, heard).as_matching_blocks():  # the last one is empty
@@ -39,7 +39,7 @@ def align(said: list[str], heard: list[str], matches: bool = True) -> list[Colum
 
 
 def _spread(few: list[str], many: list[str]) -> list[str]:
-    """`few` in order, each at the place of its likest among `many`, with gaps between them."""
+    """Pad `few` with gaps, keeping its order, so each word faces its most similar in `many`."""
     if len(few) in (0, len(many)):
         return few or [""] * len(many)
     places, start = [""] * len(many), 0
@@ -52,10 +52,10 @@ def _spread(few: list[str], many: list[str]) -> list[str]:
 
 
 def confusions(result: Score) -> dict[str, list[list[Any]]]:
-    """Of each kind of error, the words and how often, the commonest first."""
+    """Return the commonest errors of each kind, as their words and count, commonest first."""
     wrong = [pair for pair in result.pairs if pair.reference != pair.hypothesis]
     split = splitter(text for pair in wrong for text in pair[1:])
-    errors = (align(split(said), split(heard), matches=False) for _, said, heard in wrong)
+    errors = (align(split(ref), split(hyp), matches=False) for _, ref, hyp in wrong)
     counts = Counter(chain.from_iterable(errors))
     found: dict[str, list[list[Any]]] = {kind: [] for kind in _KINDS}
     for column, count in counts.most_common():
@@ -77,22 +77,23 @@ def write_alignments(folder: Path, result: Score, speakers: Mapping[str, str]) -
 
 def _aligned(pair: Pair) -> str:
     columns = align(split_words(pair.reference), split_words(pair.hypothesis))
-    said, heard, marks = zip(("REF:", "HYP:", "    "), *starmap(_cells, columns), strict=True)
-    lines = (["id: ", pair.id], said, heard, marks)
+    ref, hyp, marks = zip(("REF:", "HYP:", "    "), *starmap(_cells, columns), strict=True)
+    lines = (["id: ", pair.id], ref, hyp, marks)
     return "".join(" ".join(line).rstrip() + "\n" for line in lines)
 
 
 @lru_cache(maxsize=100_000)
-def _cells(said: str, heard: str) -> tuple[str, str, str]:
-    width = max(_width(said), _width(heard), 1)
+def _cells(ref: str, hyp: str) -> tuple[str, str, str]:
+    width = max(_width(ref), _width(hyp), 1)
 
     def padded(word: str) -> str:
         return word + " " * (width - _width(word)) if word else "*" * width
 
-    return padded(said), padded(heard), mark(said, heard).ljust(width)
+    return padded(ref), padded(hyp), mark(ref, hyp).ljust(width)
 
 
 def mark(said: str, heard: str) -> str:
+    """Return an aligned pair's kind of error: S, D or I, or "" if the words match."""
     if said == heard:
         return ""
     return "S" if said and heard else "D" if said else "I"
@@ -100,6 +101,6 @@ def mark(said: str, heard: str) -> str:
 
 @lru_cache(maxsize=100_000)
 def _width(word: str) -> int:
-    """In a terminal's cells."""
+    """Return the width of a word in terminal cells."""
     visible = (c for c in word if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)

@@ -1,4 +1,4 @@
-"""How much an error rate, or one system's gain over another, owes to the luck of the test set."""
+"""Bootstrap confidence intervals for an error rate, and for one system's gain over another."""
 
 import math
 from collections.abc import Mapping
@@ -13,11 +13,11 @@ _NORMAL_QUANTILE = 1.96
 MIN_UTTERANCES = 10  # below this, resampling cannot show how much the rate varies
 _MIN_GROUPS, _MIN_EFFECTIVE_GROUPS = 5, 4
 
-TOLERANCE_POINTS = 1.5  # of error rate, that a faster way to decode or an export may lose
+TOLERANCE_POINTS = 1.5  # the error rate that faster decoding or an export may add, in points
 
 
 class Gain(NamedTuple):
-    """In points of error rate; positive where the second system is better."""
+    """A difference in points of error rate, which is positive if the second system is better."""
 
     points: float
     low: float  # the 95% interval
@@ -28,7 +28,7 @@ class Gain(NamedTuple):
 def group_numbers(result: Score, labels: Mapping[str, str]) -> Numbers | None:
     """Number the group of each utterance, or return None if the groups are too few to resample.
 
-    `labels` are by id. An utterance without one is a group by itself.
+    `labels` maps utterance ids to groups. An utterance without a label is a group by itself.
     """
     if not labels:
         return None
@@ -40,13 +40,13 @@ def group_numbers(result: Score, labels: Mapping[str, str]) -> Numbers | None:
 
 
 def interval(result: Score, metric: Metric, groups: Numbers | None = None) -> tuple[float, float]:
-    """With `groups`, from `group_numbers`, whole groups are drawn in place of utterances."""
+    """Return a rate's 95% interval. With `groups` from `group_numbers`, resample whole groups."""
     low, high = _interval(result.errors_and_lengths(metric), groups)
     return max(low, 0), high
 
 
 def paired_gain(first: Score, second: Score, metric: Metric, groups: Numbers | None = None) -> Gain:
-    """Both systems get the same draws."""
+    """Return the gain of `second` over `first`, using the same resamples for both systems."""
     saved = first.errors_and_lengths(metric)
     saved[0] -= second.errors_and_lengths(metric)[0]
     low, high = _interval(saved, groups)
@@ -57,7 +57,7 @@ def paired_gain(first: Score, second: Score, metric: Metric, groups: Numbers | N
 
 
 def shows_no_loss(usual: Score, faster: Score) -> bool:
-    """Whether a loss would be seen, and `faster` has none that is beyond noise, or large."""
+    """Return whether the set could reveal a loss, and `faster` has no significant or large one."""
     if len(usual.pairs) < MIN_UTTERANCES or usual.error_rate >= 100:
         return False
     gain = paired_gain(usual, faster, usual.metric)
@@ -65,7 +65,7 @@ def shows_no_loss(usual: Score, faster: Score) -> bool:
 
 
 def _interval(errors_and_lengths: Numbers, groups: Numbers | None) -> tuple[float, float]:
-    """Units with equal counts are alike, so it is enough to draw how many of each kind."""
+    """Bootstrap a 95% interval. Equal units are interchangeable, so draw a count of each kind."""
     units = errors_and_lengths
     if groups is not None:
         units = np.array([np.bincount(groups, row) for row in units])
@@ -83,12 +83,12 @@ def _interval(errors_and_lengths: Numbers, groups: Numbers | None) -> tuple[floa
 
 
 def _effective_count(sizes: Numbers) -> float:
-    """Kish's: so many groups of one size would tell as much as these."""
+    """Return Kish's effective sample size: how many equal groups are as informative as these."""
     return float(sizes.sum() ** 2 / max(float((sizes**2).sum()), 1))
 
 
 def _widening(count: float) -> float:
-    """Return the factor that makes up for having few groups, whose bootstrap is too narrow.
+    """Return the factor that widens an interval, since a bootstrap of few groups is too narrow.
 
     It is Bessel's correction, times Student's quantile over the normal one by Fisher's expansion.
     """

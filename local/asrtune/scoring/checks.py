@@ -1,4 +1,4 @@
-"""What fine-tuning tends to break, which the error rate of short clips does not show."""
+"""Checks for what fine-tuning tends to break and the error rate of short clips does not show."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,13 +10,13 @@ from rapidfuzz.distance import Levenshtein
 
 from asrtune.scoring.normalise import sentence_key
 
-Cue = tuple[str, float, float]  # what is said, from when to when
+Cue = tuple[str, float, float]  # text, start and end
 _MAX_CUE_SECONDS = 30  # a longer one is a recording without times
-_NOTICEABLE = {"%": 1.0, "s": 0.1, "": 0}  # by unit
+_NOTICEABLE = {"%": 1.0, "s": 0.1, "": 0}  # the margin before a result counts as worse, by unit
 
 
 class Check(NamedTuple):
-    """Less is better."""
+    """One check's results for the base model and the tuned model. Lower is better."""
 
     key: str
     title: str
@@ -39,13 +39,13 @@ def has_words(text: str) -> bool:
 def median_boundary_error(
     said: Mapping[str, Sequence[Cue]], written: Mapping[str, Sequence[Cue]], lang: str
 ) -> float | None:
-    """In seconds, over the recordings of `said`. None if nothing was written with times."""
+    """Return the median error in seconds over `said`, or None if no timed text was written."""
     errors = [e for key in said for e in boundary_errors(said[key], written[key], lang)]
     return round(median(errors), 3) if errors else None
 
 
 def boundary_errors(cues: Sequence[Cue], segments: Sequence[Cue], lang: str) -> Iterator[float]:
-    """For the start and the end of each cue, the distance to that of the segment with its text.
+    """Yield how far each cue's start and end are from those of the segment that has its text.
 
     The texts are aligned by characters. So a cue that is split in two costs nothing, while two
     that are joined cost the distance to the far end of the other.
@@ -66,13 +66,13 @@ def boundary_errors(cues: Sequence[Cue], segments: Sequence[Cue], lang: str) -> 
 
 
 def _aligned(said: str, written: str) -> Iterator[int]:
-    """For each character of `said`, its place in `written`."""
+    """Yield, for each character of `said`, the index that it aligns with in `written`."""
     for tag, first, stop, place, _ in Levenshtein.opcodes(said, written).as_list():
         yield from (place if tag == "delete" else place + n for n in range(stop - first))
 
 
 def check_rows(checks: Iterable[Mapping[str, Any]]) -> list[list[str]]:
-    """A table with its header, from what `Check.as_dict` gives."""
+    """Format the results of `Check.as_dict` as the rows of a table, with a header."""
     formats = {"%": "{:.1f}", "s": "{:.2f} s", "": "{:.0f}"}
     rows = [
         [c["title"], *map(formats[c["unit"]].format, (c["base"], c["tuned"])), "WORSE" * c["worse"]]

@@ -1,4 +1,4 @@
-"""Word and character errors of hypotheses against references."""
+"""Counting the word and character errors of hypotheses against references."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -34,7 +34,7 @@ class Counts(NamedTuple):
         return self.substitutions + self.deletions + self.insertions, self.words
 
     def rate(self, metric: Metric) -> float:
-        """In percent. Against empty references, every inserted unit counts as 100."""
+        """Return the error rate in percent. With empty references, each insertion adds 100."""
         errors, length = self.errors_and_length(metric)
         return 100 * errors / max(length, 1)
 
@@ -44,7 +44,7 @@ class Counts(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """One utterance's texts, normalised."""
+    """One utterance's normalised reference and hypothesis."""
 
     id: str
     reference: str
@@ -53,18 +53,20 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
+    """One system's error counts on a set of utterances."""
+
     pairs: list[Pair]  # in the order of the references
-    counts: Numbers  # a row of `Counts` for each
-    unspaced: NDArray[np.bool_]  # for each, whether its language is written without spaces
+    counts: Numbers  # a row of `Counts` for each pair
+    unspaced: NDArray[np.bool_]  # for each pair, whether its language is written without spaces
     langs: NDArray[np.str_]
     missing: list[str]  # ids that had no hypothesis
-    new_languages: Collection[str] = ()  # to the base model
+    new_languages: Collection[str] = ()  # languages that are new to the base model
 
     @property
     def metric(self) -> Metric:
-        """CER, if each language is new or has no settled word breaks.
+        """Return "cer" if every language is new or lacks settled word breaks, else "wer".
 
-        Among other scripts, the letters of an unspaced one count as words.
+        In a set that mixes scripts, each letter of an unspaced script counts as a word.
         """
         named = np.isin(self.langs, [*self.new_languages, *_UNSETTLED_WORD_BREAKS])
         return "cer" if len(named) and (self.unspaced | named).all() else "wer"
@@ -78,7 +80,7 @@ class Score:
         return self.total.rate(self.metric)
 
     def errors_and_lengths(self, metric: Metric) -> Numbers:
-        """Two rows, with a column for each utterance."""
+        """Return a row of errors and a row of reference lengths, with a column per utterance."""
         return np.array(Counts(*self.counts.T).errors_and_length(metric))
 
     def part(self, members: Sequence[int]) -> "Score":
@@ -91,7 +93,7 @@ class Score:
         return replace(self, new_languages=langs)
 
     def failed_languages(self) -> set[str]:
-        """Return those in which so few words are right that they count as new to this model."""
+        """Return the languages whose WER is so high that they count as new to this model."""
         parts = {str(lang): self.counts[self.langs == lang] for lang in np.unique(self.langs)}
         rates = {lang: Counts(*part.sum(axis=0)).rate("wer") for lang, part in parts.items()}
         return {lang for lang, rate in rates.items() if rate >= _NEW_FROM_WER}
@@ -107,20 +109,20 @@ def score(
     lang: str | Mapping[str, str],
     normaliser: Normaliser = BASIC,
 ) -> Score:
-    """Score every reference, in one language or each in its own. No hypothesis is an empty one."""
+    """Score each reference, in one language or its own. A missing hypothesis counts as empty."""
     langs = [lang] * len(references) if isinstance(lang, str) else [lang[key] for key in references]
-    said = list(map(normaliser.apply, references.values(), langs))
-    heard = list(map(normaliser.apply, (hypotheses.get(key, "") for key in references), langs))
+    refs = list(map(normaliser.apply, references.values(), langs))
+    hyps = list(map(normaliser.apply, (hypotheses.get(key, "") for key in references), langs))
     if normaliser.reconcile:
-        heard = list(map(normaliser.reconcile, said, heard, langs))
+        hyps = list(map(normaliser.reconcile, refs, hyps, langs))
     by_lang = defaultdict(list)
-    for code, text in zip(langs, said, strict=True):
+    for code, text in zip(langs, refs, strict=True):
         by_lang[code].append(text)
     verdicts = {code: is_unspaced(texts) for code, texts in by_lang.items()}
     unspaced = [verdicts[code] for code in langs]
-    columns = [*_word_counts(said, heard), *_character_counts(said, heard, unspaced)]
+    columns = [*_word_counts(refs, hyps), *_character_counts(refs, hyps, unspaced)]
     return Score(
-        pairs=list(map(Pair._make, zip(references, said, heard, strict=True))),
+        pairs=list(map(Pair._make, zip(references, refs, hyps, strict=True))),
         counts=np.array(columns, np.int64).T,
         unspaced=np.array(unspaced, bool),
         langs=np.array(langs, str),
@@ -128,9 +130,9 @@ def score(
     )
 
 
-def _word_counts(said: list[str], heard: list[str]) -> list[Numbers]:
-    split, rows = splitter(said + heard), []
-    for reference, hypothesis in zip(map(split, said), map(split, heard), strict=True):
+def _word_counts(refs: list[str], hyps: list[str]) -> list[Numbers]:
+    split, rows = splitter(refs + hyps), []
+    for reference, hypothesis in zip(map(split, refs), map(split, hyps), strict=True):
         edits = Levenshtein.editops(reference, hypothesis).as_list()
         lost = [edit[0] for edit in edits].count("delete")
         rows.append((len(reference), len(hypothesis), len(edits), lost))
@@ -139,13 +141,13 @@ def _word_counts(said: list[str], heard: list[str]) -> list[Numbers]:
     return [words, errors - deletions - insertions, deletions, insertions]
 
 
-def _character_counts(said: list[str], heard: list[str], unspaced: list[bool]) -> list[Any]:
+def _character_counts(refs: list[str], hyps: list[str], unspaced: list[bool]) -> list[Any]:
     if any(unspaced):
-        said, heard = (
+        refs, hyps = (
             [
                 text.replace(" ", "") if bare else text
                 for text, bare in zip(texts, unspaced, strict=True)
             ]
-            for texts in (said, heard)
+            for texts in (refs, hyps)
         )
-    return [list(map(len, said)), cpdist(said, heard, scorer=Levenshtein.distance, workers=-1)]
+    return [list(map(len, refs)), cpdist(refs, hyps, scorer=Levenshtein.distance, workers=-1)]

@@ -1,4 +1,4 @@
-"""All that is said of systems on one test set: the objects of results.json."""
+"""Computing the statistics of systems on one test set, as they are stored in results.json."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -19,13 +19,13 @@ from asrtune.scoring.normalisers import RAW, Normaliser
 _METRICS: tuple[Metric, ...] = ("wer", "cer")
 _BAND_EDGES_SECONDS = (2, 5, 10, 20, 30)
 _BANDS = ("0-2 s", "2-5 s", "5-10 s", "10-20 s", "20-30 s", "over 30 s")
-_LEAST_ERRORS, _LEAST_SHARE = 8, 0.25  # of a reference's characters, for each system
-_MOST_DISAGREEMENT = 0.25  # between the systems: of those errors, and of twice their own text
+_LEAST_ERRORS, _LEAST_SHARE = 8, 0.25  # each system's character errors: count and share
+_MOST_DISAGREEMENT = 0.25  # between hypotheses, as a share of those errors and twice their length
 
 
 @dataclass(frozen=True)
 class References:
-    """Each mapping is by utterance id. The last three have only what is known."""
+    """A test set's texts and metadata, by utterance id. The last three may be incomplete."""
 
     texts: Mapping[str, str]
     langs: Mapping[str, str]
@@ -37,7 +37,7 @@ class References:
         return replace(self, texts={key: text for key, text in self.texts.items() if key in ids})
 
     def resampled(self, result: Score) -> tuple[str, Numbers | None]:
-        """Return what an interval draws: speakers if they are enough, else recordings, or clips."""
+        """Return the bootstrap's unit and groups: speakers if enough, else recordings or clips."""
         for unit, labels in (("speaker", self.speakers), ("recording", self.recordings)):
             if (groups := group_numbers(result, labels)) is not None:
                 return unit, groups
@@ -45,7 +45,7 @@ class References:
 
     @cached_property
     def groups(self) -> dict[str, dict[str, list[int]]]:
-        """For each way to group the utterances, the positions of each group's members."""
+        """Return the utterance indices of each group, by speaker, by language and by duration."""
         bands = {key: bisect_right(_BAND_EDGES_SECONDS, s) for key, s in self.seconds.items()}
         return {
             "speaker": self._grouped(self.speakers),
@@ -67,7 +67,7 @@ def score_systems(
     normaliser: Normaliser,
     new_languages: Collection[str] | None = None,
 ) -> dict[str, Score]:
-    """Where no validation set has named the `new_languages`, the first system's errors do."""
+    """Score each system. Without validation's `new_languages`, the first's errors decide them."""
     scores = {
         name: score(references.texts, texts, references.langs, normaliser)
         for name, texts in systems.items()
@@ -85,7 +85,7 @@ def evaluate(
     folders: Mapping[str, Path] | None = None,
     new_languages: Collection[str] | None = None,
 ) -> dict[str, Any]:
-    """An object for each system's hypotheses, and the gain of the second over the first.
+    """Return the results of each system, and the gain of the second system over the first.
 
     `seen` has the ids whose sentences were trained on; the others are then also scored alone.
     Alignments are written to `folders`.
@@ -109,7 +109,7 @@ def evaluate(
 
 
 def rates(references: References, result: Score) -> dict[str, Any]:
-    """Return the counts and the rates, with their intervals and what those were drawn from."""
+    """Return the counts and the rates, with their intervals and the unit that was resampled."""
     unit, groups = references.resampled(result)
     voices = {references.speakers.get(pair.id) for pair in result.pairs}
     resampled = {
@@ -134,6 +134,7 @@ def _rates_and_gain(references: References, scores: Mapping[str, Score]) -> dict
 def details(
     references: References, result: Score, hypotheses: Mapping[str, str], normaliser: Normaliser
 ) -> dict[str, Any]:
+    """Return a system's raw scores, its scores by group, and its commonest confusions."""
     return {
         "normaliser": normaliser.name,
         "raw": score(references.texts, hypotheses, references.langs, RAW).total.as_dict(),
@@ -151,7 +152,10 @@ def _brief(result: Score) -> dict[str, Any]:
 
 
 def doubtful(first: Score, second: Score) -> list[str]:
-    """Return their ids, the most doubtful first. Characters count, so that spelling does not."""
+    """Return the ids where both systems agree but the reference differs, most doubtful first.
+
+    Errors are counted in characters, so that differences of spelling weigh little.
+    """
     (mine, lengths), (theirs, _) = (result.errors_and_lengths("cer") for result in (first, second))
     errors = np.minimum(mine, theirs)
     suspects = np.flatnonzero(errors >= np.maximum(_LEAST_ERRORS, _LEAST_SHARE * lengths))

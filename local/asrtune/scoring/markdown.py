@@ -1,4 +1,4 @@
-"""RESULTS.md. Whatever comes from the user's data is escaped, so that it stays text."""
+"""Formatting RESULTS.md. Text from the user's data is escaped, so it is not read as Markdown."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,10 +73,7 @@ def _sections(scores: Results, systems: Systems) -> Iterator[str]:
             for found in kinds.values()
         )
         if errors := list(zip_longest(*columns, fillvalue=""))[:_MAX_CONFUSIONS]:
-            yield from (
-                f"### Commonest errors: {escape(label)}",
-                table(list(kinds), errors, "---"),
-            )
+            yield from (f"### Commonest errors: {escape(label)}", table(list(kinds), errors, "---"))
 
 
 def _totals(scores: Results, systems: Systems) -> str:

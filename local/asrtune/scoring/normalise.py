@@ -1,4 +1,4 @@
-"""What counts as the same words, in any script."""
+"""Basic text normalisation and word splitting, for any script."""
 
 import re
 import unicodedata
@@ -9,16 +9,16 @@ import regex
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _UNSPACED_LETTER = regex.compile(_UNSPACED)
-_MAYBE_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u19ff\u2e80-\U0003ffff]")  # a quick first look
+_MAYBE_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u19ff\u2e80-\U0003ffff]")  # a fast pre-check
 _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|(?:(?!{_UNSPACED})\S)+")
 _TURKIC_CAPITALS = str.maketrans("I\u0130", "\u0131i")
 _OUTER_APOSTROPHE = regex.compile(r"'(?:(?<![\p{L}\p{M}]')|(?!\p{L}))")
-_READ_ALOUD = "'%&#@"  # the apostrophe only inside a word
-_JOINERS = "\u200c\u200d"  # spelling in Persian and in Indic scripts; other format marks are not
+_READ_ALOUD = "'%&#@"  # punctuation that is kept; the apostrophe only inside a word
+_JOINERS = "\u200c\u200d"  # unlike other format marks, part of Persian and Indic spelling
 
 
 class Plain(dict[int, str]):
-    """For str.translate, which is several times faster than a pattern of Unicode classes."""
+    """A str.translate table that drops punctuation, several times faster than a Unicode regex."""
 
     def __init__(self, kept: str = "") -> None:
         super().__init__({ord("\u2019"): "'", ord("\u02bc"): "'"} | {ord(c): c for c in kept})
@@ -55,17 +55,17 @@ def without_punctuation(text: str, kept: str = "") -> str:
 
 
 def without_outer_apostrophes(text: str) -> str:
-    """Those are quotes. Spaces are made single too."""
+    """Remove apostrophes that are not inside a word, as those are quotes, and collapse spaces."""
     return " ".join((_OUTER_APOSTROPHE.sub(" ", text) if "'" in text else text).split())
 
 
 def as_written(text: str, lang: str) -> str:
-    """For raw scores, in which case and punctuation count."""
+    """Normalise only spaces and Unicode form, for raw scores, where case and punctuation count."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def sentence_key(text: str, lang: str) -> str:
-    """Equal for two ways to write one sentence."""
+    """Return a key for a sentence that ignores its case, punctuation and spacing."""
     return normalise(text, lang).replace(" ", "")
 
 
@@ -75,12 +75,12 @@ def split_words(text: str) -> list[str]:
 
 
 def splitter(texts: Iterable[str]) -> Callable[[str], list[str]]:
-    """The quickest function that gives what `split_words` does for all of `texts`."""
+    """Return the fastest function that splits all of `texts` as `split_words` does."""
     return split_words if _MAYBE_UNSPACED.search("".join(texts)) else str.split
 
 
 def is_unspaced(texts: Sequence[str]) -> bool:
-    """Whether most words of `texts` are in a script that does not put spaces between words."""
+    """Return whether most words of `texts` are in a script that has no spaces between words."""
     if splitter(texts) is str.split:
         return False
     words = (word for text in texts for word in split_words(text))

@@ -16,8 +16,8 @@ _SPELLINGS = ("openai/whisper-tiny", "normalizer.json")  # British to American; 
 
 class Normaliser(NamedTuple):
     name: str  # recorded in results; a change of rules gets a new number
-    apply: Callable[[str, str], str]  # to a text and its language
-    # From a normalised reference, hypothesis and language, to the hypothesis that is scored.
+    apply: Callable[[str, str], str]  # takes a text and its language
+    # Takes a normalised reference, hypothesis and language, and returns the hypothesis to score.
     reconcile: Callable[[str, str, str], str] | None = None
 
 
@@ -27,7 +27,7 @@ _OWN = {"basic": BASIC, BASIC.name: BASIC, "asrtune-1": Normaliser("asrtune-1", 
 
 
 def load_normaliser(choice: str) -> Normaliser:
-    """Whisper's rules would delete other scripts' vowel signs, so they get English text alone."""
+    """Load a normaliser. Whisper's gets only English, as it deletes other scripts' vowel signs."""
     if choice in _OWN:
         return _OWN[choice]
     from huggingface_hub import hf_hub_download

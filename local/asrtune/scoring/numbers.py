@@ -1,8 +1,8 @@
-"""Digits against number words, by the rules of Unicode's CLDR.
+"""Matching numbers in digits with numbers in words, by the rules of Unicode's CLDR.
 
 A number has many readings: by gender and case, as a year, or digit by digit. To turn them all into
 one would hide a wrong ending. So a number in digits is taken to be any of its readings that the
-other text has. Only the hypothesis is rewritten, so that every system meets the same reference.
+other text has. Only the hypothesis is rewritten, so that every system has the same reference.
 """
 
 import re
@@ -16,7 +16,7 @@ from asrtune.scoring.spelling import in_one_spelling
 
 _DIGIT = re.compile("[0-9]")
 _NUMBER = re.compile(r"(\D*)([0-9]{1,20})(\D*)")
-_MAX_DIGITS = 12  # of a number that is read as a whole
+_MAX_DIGITS = 12  # a longer number is read only digit by digit
 _RULES_OF = {"nb": "no"}
 
 
@@ -24,19 +24,19 @@ def with_numbers_of(reference: str, hypothesis: str, lang: str) -> str:
     """Return the hypothesis, with its numbers written as the reference writes the same ones."""
     if reference == hypothesis or not _DIGIT.search(reference + hypothesis) or not _rules(lang):
         return hypothesis
-    said, heard = split_words(reference), split_words(hypothesis)
-    before = list(heard)
-    for digits, words in _same_numbers(heard, said, lang):
-        heard[digits] = said[words]
-    for digits, words in _same_numbers(said, heard, lang):
-        heard[words] = said[digits]
+    ref_words, hyp_words = split_words(reference), split_words(hypothesis)
+    before = list(hyp_words)
+    for digits, words in _same_numbers(hyp_words, ref_words, lang):
+        hyp_words[digits] = ref_words[words]
+    for digits, words in _same_numbers(ref_words, hyp_words, lang):
+        hyp_words[words] = ref_words[digits]
     if not _DIGIT.search(reference):  # then a wrong number costs what it would in words
-        heard = [part for word in heard for part in _usual_reading(word, lang)]
-    return hypothesis if heard == before else " ".join(heard)
+        hyp_words = [part for word in hyp_words for part in _usual_reading(word, lang)]
+    return hypothesis if hyp_words == before else " ".join(hyp_words)
 
 
 def _same_numbers(own: list[str], other: list[str], lang: str) -> Iterator[tuple[slice, slice]]:
-    """Find the numbers in digits that `other` lacks, each with the place where it reads them.
+    """Find the numbers in digits that `other` lacks, each with the slice that has it in words.
 
     They are yielded from the end, so that either list may be changed at those places meanwhile.
     """
@@ -54,7 +54,7 @@ def _same_numbers(own: list[str], other: list[str], lang: str) -> Iterator[tuple
 
 
 def _places(readings: frozenset[str], words: Sequence[str]) -> Iterator[slice]:
-    """Spaces within a number do not count, since there is seldom one right way to put them."""
+    """Yield the slices of `words` that match a reading, ignoring spaces, which often vary."""
     for start in range(len(words) if readings else 0):
         joined = ""
         for stop in range(start, len(words)):
@@ -72,14 +72,14 @@ def _beginnings(readings: frozenset[str]) -> frozenset[str]:
 
 @lru_cache(maxsize=65536)
 def _readings(lang: str, word: str, second: str = "") -> frozenset[str]:
-    """Return the ways to say a word with digits, or two such as `3,5` becomes, without spaces."""
+    """Return the spaceless readings of a word with digits, or of a pair such as `3,5` gives."""
     found = _NUMBER.fullmatch(word)
     if not found or (second and not (word + second).isdecimal()):
         return frozenset()
     if second:
         return frozenset(_pair_readings(lang, word, second))
     before, digits, after = found.groups()
-    whole = _spelt(lang, digits) if digits == "0" or digits[0] != "0" else {}
+    whole = _in_words(lang, digits) if digits == "0" or digits[0] != "0" else {}
     singly = "".join(part for digit in digits for part in _usual_reading(digit, lang))
     texts = {before + text + after for text in [*whole.values(), singly]}
     texts |= {before + text for name, text in whole.items() if "ordinal" in name}  # as for 3rd
@@ -87,7 +87,7 @@ def _readings(lang: str, word: str, second: str = "") -> frozenset[str]:
 
 
 def _pair_readings(lang: str, first: str, second: str) -> set[str]:
-    """The second is the decimals of the first, or its last three digits."""
+    """Return the readings with `second` as the decimals of `first`, or as its last 3 digits."""
     one = "".join(_usual_reading("1", lang))
     point = "".join(_usual_reading("1.1", lang)).removeprefix(one).removesuffix(one)
     texts = {a + point + b for a in _readings(lang, first) for b in _readings(lang, second)}
@@ -96,18 +96,18 @@ def _pair_readings(lang: str, first: str, second: str) -> set[str]:
 
 def _usual_reading(word: str, lang: str) -> list[str]:
     is_number = word.replace(".", "", 1).isdecimal()
-    return split_words(_spelt(lang, word).get("spellout-numbering", word) if is_number else word)
+    return split_words(_in_words(lang, word).get("spellout-numbering", word) if is_number else word)
 
 
 @lru_cache(maxsize=65536)
-def _spelt(lang: str, number: str) -> dict[str, str]:
+def _in_words(lang: str, number: str) -> dict[str, str]:
     """Return a number in words, by the name of each set of rules that the language has."""
     from unicode_rbnf.engine import RbnfError
 
     rules, texts = _rules(lang), {}
     for name, ruleset in rules.rulesets.items() if len(number) <= _MAX_DIGITS else ():
         if name.startswith("spellout") and not ruleset.is_private:
-            with suppress(RbnfError):  # an ordinal has no decimals, for one
+            with suppress(RbnfError):  # for example, an ordinal cannot have decimals
                 text = rules.format_number(number, ruleset_names=[name]).text
                 texts[name] = in_one_spelling(text, lang)
     return texts

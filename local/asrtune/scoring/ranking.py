@@ -1,4 +1,4 @@
-"""Several models on one test set: their order, and whether the best one leads beyond noise."""
+"""Ranking several models on one test set, and testing whether the best leads significantly."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +17,7 @@ def rank(
     hypotheses: Mapping[str, Mapping[str, str]],
     normaliser: Normaliser,
 ) -> dict[str, Any]:
-    """Return an object for each model, in the order given. `gain_of_best` is the best's over it."""
+    """Return each model's results in the given order. `gain_of_best` is the best one's lead."""
     order = sorted(scores, key=lambda label: scores[label].error_rate)
     best, models = scores[order[0]], []
     groups = references.resampled(best)[1]
@@ -49,11 +49,12 @@ def ranking_rows(results: Results) -> list[list[str]]:
 
 
 def extent(results: Results) -> str:
+    """Format the size of the test set: its utterances, words and duration."""
     return f"{size(results['models'][0])}, {spell_duration(results['audio_seconds'])}"
 
 
 def ranking_remarks(results: Results) -> Iterator[str]:
-    """Yield the best model's verdict against each other one, and then all that qualifies them."""
+    """Yield the best model's verdict against each other model, and then the caveats."""
     best, *others = in_order(results)
     for row in others:
         pair = {"other": row, "best": best, "gain": row["gain_of_best"]}

@@ -1,6 +1,6 @@
-"""One spelling for texts that differ only by a writer's habits, such as optional vowel marks.
+"""Normalising spelling variants that are only a writer's habits, such as optional vowel marks.
 
-Nothing here joins two letters that the text's language tells apart, so most rules name their
+No rule merges two letters that the text's language tells apart, so most rules apply only to named
 languages. docs/scoring.md lists them.
 """
 
@@ -12,10 +12,10 @@ from functools import cache
 from asrtune.scoring.normalise import Plain, lower_case, without_outer_apostrophes
 
 _CHINESE = ("zh", "yue", "wuu", "nan", "hak", "gan", "hsn", "cdo", "lzh")
-_MERE_FORMS = (
+_FOLDED_FORMS = (
     "<wide>", "<narrow>", "<isolated>", "<initial>", "<medial>", "<final>", "<font>", "<compat>",
 )  # fmt: skip
-_SPELT_AS_ONE = "\u0e33\u0eb3\u0edc\u0edd"  # Thai and Lao letters that Unicode would take apart
+_SPELT_AS_ONE = "\u0e33\u0eb3\u0edc\u0edd"  # Thai and Lao letters that NFKC would decompose
 
 _INVISIBLE = re.compile("[\u200c\u200d\u034f\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _WITHIN_A_WORD = re.compile("[\u055b\u055c\u055e\u055f\u05f4\u0640]")  # Armenian, Hebrew, Arabic
@@ -52,7 +52,7 @@ _LETTERS = {  # by language: a letter, and the one that it stands for there
     "yo": {"\u0329": "\u0323"},
 }
 
-_SEQUENCES = {  # that look just like another, or are an older encoding of it
+_SEQUENCES = {  # sequences that look just like another, or are an older encoding of it
     "\u0d23\u0d4d\u200d": "\u0d7a", "\u0d28\u0d4d\u200d": "\u0d7b", "\u0d30\u0d4d\u200d": "\u0d7c",
     "\u0d32\u0d4d\u200d": "\u0d7d", "\u0d33\u0d4d\u200d": "\u0d7e", "\u0d15\u0d4d\u200d": "\u0d7f",
     "\u0d7b\u0d4d\u0d31": "\u0d28\u0d4d\u0d31",  # these seven are Malayalam
@@ -65,11 +65,11 @@ _SEQUENCES = {  # that look just like another, or are an older encoding of it
     "\u17d2\u178a": "\u17d2\u178f",  # Khmer
 }  # fmt: skip
 _CYRILLIC_TWINS = str.maketrans("aceiopxy", "асеіорху")
-_GERESH = "\u05f3"  # makes another letter of a Hebrew one, and is often typed as an apostrophe
+_GERESH = "\u05f3"  # turns a Hebrew letter into another, and is often typed as an apostrophe
 _OKINA = "\u02bb"  # is a letter in Hawaiian and part of two in Uzbek, and is typed likewise
 
 type _Rule = tuple[str, str, str | Callable[[re.Match[str]], str]]
-# Each has the characters without which it cannot apply, its pattern, and the replacement.
+# Each rule has the characters that trigger it, its pattern, and the replacement.
 _RULES: list[_Rule] = [
     ("\\[<{【", r"\[[^][]{1,40}\]|<[^\s<>]{1,40}>|\{[^\s{}]{1,40}\}|【[^【】]{1,40}】", " "),
     (
@@ -99,18 +99,18 @@ _RULES_OF: dict[str, _Rule] = {
 
 
 class _UsualForms(dict[int, str]):
-    """For str.translate: widths, ligatures and the like. Unlike NFKC, it keeps raised letters."""
+    """A str.translate table that folds widths and ligatures. Unlike NFKC, it keeps superscripts."""
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        is_form = unicodedata.decomposition(character).startswith(_MERE_FORMS)
+        is_form = unicodedata.decomposition(character).startswith(_FOLDED_FORMS)
         is_changed = is_form and character not in _SPELT_AS_ONE
         self[code] = unicodedata.normalize("NFKC", character) if is_changed else character
         return self[code]
 
 
 class _Letters(Plain):
-    """For str.translate: the rules for single characters in one language."""
+    """A str.translate table with one language's rules for single characters."""
 
     def __init__(self, lang: str) -> None:
         super().__init__(kept=_GERESH)

@@ -1,4 +1,4 @@
-"""The objects of results.json, in words and as a table for the terminal."""
+"""Formatting the contents of results.json as sentences, and as a table for the terminal."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ Results = Mapping[str, Any]
 
 class Systems(NamedTuple):
     labels: Mapping[str, str]  # by key in the results. A gain is that of the second over the first
-    subject: str = ""  # the second, at the start of a sentence
+    subject: str = ""  # how the second system is named at the start of a sentence
 
 
 def base_and_tuned(scores: Results) -> Systems:
@@ -46,7 +46,7 @@ def summary(name: str, scores: Results, systems: Systems) -> str:
 
 
 def remarks(scores: Results, systems: Systems) -> list[str]:
-    """The verdict, then all that qualifies it."""
+    """Return the verdict, followed by its caveats."""
     keys = list(systems.labels)
     lines = [verdict(scores, systems), *_qualifiers(scores, systems)] if "gain" in scores else []
     lines += filter(None, [scope(scores[keys[0]])])
@@ -69,7 +69,7 @@ def remarks(scores: Results, systems: Systems) -> list[str]:
 
 
 def scope(row: Results) -> str:
-    """Say whom the intervals speak for. Results of format 1 may not record that."""
+    """Describe which speakers the intervals hold for. Results of format 1 may not record that."""
     if not (drawn := row.get("resampled")):
         return ""
     if drawn["unit"] == "speaker":
@@ -111,7 +111,7 @@ def describe_overlap(name: str, clips: int, counts: Mapping[str, int]) -> list[s
 
 
 def largest_groups(groups: Results) -> Results:
-    """Few enough to list, in their own order."""
+    """Return the groups with the most words, few enough to list, in their original order."""
     largest = set(sorted(groups, key=lambda name: -groups[name]["words"])[:_MAX_GROUPS])
     return {name: group for name, group in groups.items() if name in largest}
 
@@ -125,6 +125,7 @@ def size(row: Results) -> str:
 
 
 def spread(row: Results) -> str:
+    """Format the 95% interval of a result's main metric."""
     return "{:.1f} to {:.1f}".format(*row["interval"][row["metric"]])
 
 
@@ -139,7 +140,7 @@ def short_labels(names: Iterable[str]) -> dict[str, str]:
 
 
 def verdict(scores: Results, systems: Systems, metric: str = "") -> str:
-    """In the metric that decides, unless another is named."""
+    """Describe the gain and its significance, in `metric` or by default in the main metric."""
     first, second = (scores[key] for key in list(systems.labels)[:2])
     gain, metric = scores[f"{metric}_gain" if metric else "gain"], metric or first["metric"]
     before, after = first[metric], second[metric]
