@@ -1,1 +1,1 @@
-"""Users' corpora in, Kaldi data folders out. Imports no torch."""
+"""Read users' corpora and write them as Kaldi data folders. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Audio in Kaldi arks."""
+"""Read and write audio in Kaldi ark files."""
 
 from pathlib import Path
 from typing import BinaryIO
@@ -11,7 +11,7 @@ from asrtune.corpus.rows import BadRow
 
 
 def append_to_ark(ark: BinaryIO, key: str, samples: Pcm) -> int:
-    """Writes FLAC. Returns the offset that wav.scp needs."""
+    """Append the samples as FLAC, and return the byte offset for their wav.scp entry."""
     offset = ark.tell() + len(key.encode()) + 1
     entry = {key: (SAMPLE_RATE, samples)}
     kaldiio.save_ark(ark, entry, write_function="soundfile", write_kwargs={"format": "flac"})
@@ -21,7 +21,7 @@ def append_to_ark(ark: BinaryIO, key: str, samples: Pcm) -> int:
 def read_ark(path: str | Path, offset: int) -> tuple[int, Pcm]:
     with open(path, "rb") as ark:
         ark.seek(offset)
-        # kaldiio would unpickle an entry that asks for it, so look first.
+        # kaldiio would unpickle an entry that asks for it, so check the entry's type first.
         if not ark.read(5).startswith((b"RIFF", b"AUDIO")):
             raise BadRow(f"no audio in the ark: {path}:{offset}")
         ark.seek(offset)

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, a few rows at a time, and the audio embedded in them."""
+"""Read Parquet and Arrow files a few rows at a time, including audio embedded in them."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from asrtune.corpus.rows import BadRow
 
-_BUFFER_BYTES = 1 << 20  # without one, pyarrow loads all of a row group's column
+_BUFFER_BYTES = 1 << 20  # without a buffer, pyarrow loads all of a row group's column
 _AUDIO_BATCH_ROWS = 16
 
 
 class ArrowFile:
-    """An `.arrow` file, which is mapped into memory, or else Parquet."""
+    """Reads columns from a memory-mapped `.arrow` file, or from Parquet for any other suffix."""
 
     def __init__(self, path: str) -> None:
         self._parquet = None
@@ -32,7 +32,7 @@ class ArrowFile:
         self.group_starts = list(accumulate(sizes, initial=0))  # the last is the number of rows
 
     def cells(self, column: str, batch_rows: int = 4096, group: int | None = None) -> Iterator[Any]:
-        """The scalars of a column, or of `column.field` in a struct: in one row group, or all."""
+        """Yield the scalars of a column or a struct's `column.field`, in one row group or all."""
         name, _, field = (column, "", "") if column in self.schema.names else column.rpartition(".")
         if self._parquet is None:
             batches = self._table.select([name]).to_batches(batch_rows)
@@ -45,7 +45,7 @@ class ArrowFile:
             )
 
     def filled(self, column: str) -> Sequence[bool]:
-        """Which cells are not null. Parquet's statistics mostly spare reading them."""
+        """Return whether each cell is non-null, from Parquet's statistics where they suffice."""
         if self._parquet is not None:
             about = self._parquet.metadata
             groups = map(about.row_group, range(about.num_row_groups))
@@ -57,11 +57,11 @@ class ArrowFile:
 
 
 class Cursor:
-    """Moves forward through one row group, so that rows asked for in order are read once."""
+    """Reads embedded audio. It keeps its place in a row group, so rows in order are read once."""
 
     def __init__(self) -> None:
         self._place: tuple[str, str] | None = None
-        self._rows = range(0)  # those still to come
+        self._rows = range(0)  # the rows of the current group that are not yet read
         self._cells: Iterator[Any] = iter(())
 
     def audio(self, path: str, column: str, row: int) -> bytes:
@@ -87,7 +87,7 @@ class Cursor:
 
 
 def as_file(array: ArrayLike, rate: int) -> bytes:
-    """Floats between -1 and 1, or 16-bit integers. The shorter of two axes holds the channels."""
+    """Encode floats in [-1, 1] or 16-bit integers as an AU file. The shorter axis is channels."""
     samples = np.asarray(array)
     if samples.ndim not in (1, 2) or samples.dtype.kind not in "fi" or not rate or rate < 0:
         raise BadRow("audio is not an array of samples with its sampling rate")
@@ -99,6 +99,6 @@ def as_file(array: ArrayLike, rate: int) -> bytes:
     if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T
     file = io.BytesIO()
-    # Not WAV, whose header for floats holds the time, so that equal samples would differ.
+    # Not WAV: its header for floats has a timestamp, so equal samples would give unequal files.
     soundfile.write(file, samples, rate, format="au", subtype="float" if is_float else "pcm_16")
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""From rows and their stored audio to the splits of data/."""
+"""Assign a corpus's rows to the train, valid and test sets, and build their tables for data/."""
 
 import math
 from collections import defaultdict
@@ -35,23 +35,23 @@ _EXAMPLES = 5
 _MUTE = "audio is digital silence, under a transcript"
 _TRAINED = "a test clip that this experiment has been trained on"
 _VALIDATED = "held out for validation before"
-_PASSAGES = 40  # that a recording is cut into, where it must be on both sides of a split
+_PASSAGES = 40  # stretches per recording, for when it must be on both sides of a split
 
 
 class History(NamedTuple):
-    """What has been done with the audio of each row before."""
+    """How the audio of each row was used by earlier runs. Each array has one item per row."""
 
-    own: Names  # its side in this experiment's split
-    sides: Names  # likewise, or else in another experiment's
+    own: Names  # its set (train, valid or test) in this experiment's earlier split
+    sides: Names  # the same as `own`, falling back to another experiment's split
     trained: Mask  # whether this experiment's model was trained on it
-    heard: Mask  # whether the base model was
+    heard: Mask  # whether the base model was trained on it
 
 
 CopyFinder = Callable[[Digests, Digests], Iterable[tuple[int, int]]]
 
 
 class Assembly:
-    """Gives each row of a corpus its split, or a reason to be left out."""
+    """Assigns each row of a corpus to a set, or records the reason for dropping it."""
 
     def __init__(self, corpus: Corpus, audio: Located) -> None:
         self._rows, self._audio, self.rejections = corpus.rows, audio, list(corpus.rejections)
@@ -60,8 +60,8 @@ class Assembly:
         self._seconds: list[float] = (audio.entries["samples"] / SAMPLE_RATE).tolist()
 
     def drop_unusable(self, failures: Mapping[int, str], listing: Path) -> None:
-        """`failures` are rows without audio. If they are too many, they are listed in `listing`."""
-        # In a test set, a clip with no transcript counts its insertions.
+        """Drop rows that lack audio (`failures`) or text. If too many, write `listing` and stop."""
+        # A test clip with no transcript is kept: any word decoded from it counts as an insertion.
         silent = (n for n, row in enumerate(self._rows) if not row.text and not is_test(row.split))
         is_stored = self._audio.ark >= 0
         mute = np.flatnonzero(is_stored & (self._audio.entries["peak"] == 0)).tolist()
@@ -75,9 +75,9 @@ class Assembly:
     def complete(
         self, given: Iterable[str], history: History, caps: Caps, find_copies: CopyFinder
     ) -> Names:
-        """Hold out the sets that a corpus lacks, unless they are `given` beside it.
+        """Hold out the sets that the corpus lacks and that are not `given`. Drop leaks, apply caps.
 
-        Returns the sides to remember: those of the rows that were not given as held-out ones.
+        Return each row's set for later runs to reuse, or "" for a row that was given as held out.
         """
         trained = self._digests[history.trained & (self._splits == "train")]
         known = np.flatnonzero(self._is_tested() & np.isin(self._digests, trained))
@@ -97,13 +97,13 @@ class Assembly:
         return sides
 
     def sets(self) -> dict[str, tuple[int, float]]:
-        """The clips and the seconds of each."""
+        """Return the number of clips and the total seconds of each set."""
         members = {name: self._splits == name for name in in_order(set(self._splits) - {""})}
         seconds = np.array(self._seconds)
         return {name: (int(mask.sum()), seconds[mask].sum()) for name, mask in members.items()}
 
     def lines(self, split: str, more: Callable[[int], Mapping[str, str]]) -> Iterator[Lines]:
-        """`more` gives further tables for a row, by its number."""
+        """Yield the id and table values of each clip in `split`. `more(row_index)` adds tables."""
         ids, speakers = self._ids
         for n in sorted(np.flatnonzero(self._splits == split).tolist(), key=ids.__getitem__):
             row, seconds = self._rows[n], self._seconds[n]
@@ -144,7 +144,7 @@ class Assembly:
                 self._drop(dict.fromkeys(held.tolist(), _VALIDATED) if name == "valid" else {})
 
     def _drop_copies(self, find_copies: CopyFinder, trained: Mask) -> None:
-        """The training side loses them, except a clip that has been trained on already."""
+        """Drop clips that copy held-out audio, or the test clip if its copy was trained on."""
         digests, splits, tested = self._audio.entries["digest"], self._splits, self._is_tested()
         train, valid = splits == "train", splits == "valid"
         pairs, rows = (
@@ -198,7 +198,7 @@ class Assembly:
 
     @cached_property
     def _ids(self) -> tuple[list[str], list[str]]:
-        """Of dropped rows too, so that mending one does not rename another."""
+        """Return utterance and speaker ids. Dropped rows count, so fixing one renames no other."""
         return kaldi_ids([row.name for row in self._rows], [row.speaker for row in self._rows])
 
     @cached_property
@@ -232,7 +232,7 @@ class Assembly:
 
 
 def stop_if_many_unusable(rejections: list[Rejection], usable: int, listing: Path) -> None:
-    """A few bad rows are ordinary. Many point to a fault that would spoil the experiment."""
+    """Stop if too many rows are rejected, which points to a fault that would spoil the run."""
     total = len(rejections) + usable
     if not usable or len(rejections) > max(1, _MAX_UNUSABLE_SHARE * total):
         write_rejections(listing, rejections)
@@ -256,5 +256,5 @@ def _kind(split: str) -> str:
 
 
 def _hashes(values: Iterable[Hashable]) -> Numbers:
-    """Only their equality is used, so it does no harm that they differ from run to run."""
+    """Hash each value. The hashes vary between runs, but are only compared for equality."""
     return np.fromiter((hash(value) if value else UNKNOWN for value in values), np.int64)

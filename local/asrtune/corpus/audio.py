@@ -1,4 +1,4 @@
-"""Audio as 16 kHz mono samples, and cutting clips from a stream of them."""
+"""Define the audio format (16 kHz mono), and cut clips from a stream of samples."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -20,13 +20,13 @@ Wave = NDArray[np.float32]  # between -1 and 1
 class Span(NamedTuple):
     start: float
     end: float | None
-    may_overshoot: bool = False  # if so, it gets what there is, which may be nothing
+    may_overshoot: bool = False  # if true, it may pass the recording's end, and even be empty
 
 
 def cut(blocks: Iterator[Pcm], spans: Iterable[Span]) -> Iterator[Pcm | BadRow]:
-    """The samples of each span, or why it has none. Spans come in the order of their starts.
+    """Yield each span's samples, or a `BadRow` saying why not. `spans` must be sorted by start.
 
-    Only the current span is held, so a recording of hours takes no more memory than a short one.
+    Only the current span is buffered, so memory use does not grow with the recording's length.
     """
     held, position, fault = np.empty(0, np.int16), 0, None  # `held` ends at `position`
     for start, end, may_overshoot in spans:

@@ -1,4 +1,4 @@
-"""Caps on the number of clips, for trial runs."""
+"""Limit the number of clips in each set, for trial runs."""
 
 import math
 from collections import defaultdict
@@ -18,7 +18,7 @@ class Caps(NamedTuple):
     seed: int = 0
 
     def excess(self, rows: Sequence[Row], splits: Sequence[str]) -> dict[int, str]:
-        """The rows over their set's cap, with the reason. Those that stay are a random sample."""
+        """Return the reason to drop each row over its set's cap. A seeded random sample stays."""
         members = defaultdict(list)
         for n, split in enumerate(splits if self.train or self.eval else ()):
             members[split].append(n)
@@ -33,14 +33,14 @@ class Caps(NamedTuple):
         return excess
 
     def needed(self, split: str) -> int | None:
-        """Return how many rows of a split to take, or None for all. Training's leave room for
-        sets that are yet to be held out."""
+        """Return how many rows of a split to read, or None for all."""
         if split not in ("", "train"):
             return self.eval
+        # Take extra training rows, because the held-out sets may still be drawn from them.
         return self.train and math.ceil(self.train / (1 - 4 * HELD_OUT_SHARE)) + 2
 
     def thin(self, corpus: Corpus) -> list[Rejection]:
-        """Take out the rows that are not `needed`, before their audio is decoded."""
+        """Remove and return the rows that are not `needed`, before their audio is decoded."""
         room, rows = self.needed("train"), corpus.rows
         excess = self._replace(train=room).excess(rows, [row.split or "train" for row in rows])
         corpus.rows = [row for n, row in enumerate(rows) if n not in excess]

@@ -1,4 +1,4 @@
-"""Audio made from the test sets, to try what fine-tuning tends to break."""
+"""Build non-speech clips and long recordings from test sets, as fine-tuning often harms these."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.noises import made_up_noise
 from asrtune.corpus.pauses import EDGE_SECONDS, Context
 
-_SEED = (2**32, 1)  # which no run can have
+_SEED = (2**32, 1)  # differs from any seed that a run can have
 _CLIPS_PER_NOISE, _NOISES = 8, (4, 100)
 _NOISE_SECONDS = (2, 29)
 _LONG_SHARE, _RECORDINGS = 1 / 3, (2, 10)
-_RECORDING_SECONDS = (31, 75, 600)  # the least, the usual most, and the most for a single clip
+_RECORDING_SECONDS = (31, 75, 600)  # the minimum, the usual maximum, and the longest single clip
 _PAUSE_SECONDS = (0.3, 1.2)
 
 Clips = Sequence[tuple[Utterance, Context]]
@@ -22,11 +22,11 @@ Clips = Sequence[tuple[Utterance, Context]]
 
 class CheckClip(NamedTuple):
     audio: Wave
-    cues: list[tuple[str, float, float]]  # what is said, from when to when
+    cues: list[tuple[str, float, float]]  # each utterance's text, start and end in seconds
 
 
 def non_speech(clips: Clips) -> Iterator[CheckClip]:
-    """Up to half are the longest real pauses, and the rest are made up."""
+    """Yield clips with no speech: up to half are the longest real pauses, the rest synthetic."""
     rng, count = np.random.default_rng(_SEED), _within(len(clips) / _CLIPS_PER_NOISE, _NOISES)
     pauses = [c.pause for _, c in clips if c.pause and c.pause.seconds >= _NOISE_SECONDS[0]]
     real = sorted(pauses, key=lambda pause: -pause.seconds)[: count // 2]
@@ -37,7 +37,7 @@ def non_speech(clips: Clips) -> Iterator[CheckClip]:
 
 
 def long_recordings(clips: Clips) -> Iterator[CheckClip]:
-    """Clips keep the real pauses between them, where there are any. A sample of all is made."""
+    """Join clips into long recordings, keeping any real pauses, and yield a sample of those."""
     rng, (least, usual, most) = np.random.default_rng(_SEED), _RECORDING_SECONDS
     layouts: list[list[tuple[Utterance, Context, float]]] = [[]]  # each clip with its start
     start = 0.0

@@ -1,4 +1,4 @@
-"""The user's edits to data/SET/text, kept apart from the sets so that they outlive any of them."""
+"""Store the user's edits to data/SET/text separately, so they survive when a set is rebuilt."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from asrtune.files import digest, read_record, write_record
 
 class Correction(NamedTuple):
     id: str
-    audio: str  # the digest of the clip's samples, which holds when its id changes
+    audio: str  # the digest of the clip's samples, which identifies it even if its id changes
     was: str | None  # the corpus's text at the time, or None where that is not known yet
-    now: str | None  # None leaves the clip out
+    now: str | None  # the edited text, or None to leave the clip out
 
 
 class Corrections:
@@ -27,7 +27,7 @@ class Corrections:
         return digest([self._all[key] for key in sorted(self._all)])
 
     def add(self, correction: Correction) -> None:
-        """It replaces that clip's earlier one. A return to the corpus's own text leaves none."""
+        """Replace the clip's correction, or remove it if the edit restores the corpus's text."""
         self._all.pop((correction.audio, correction.id), None)
         if correction.was is None or correction.now != correction.was:
             self._all[correction.audio, correction.id] = correction

@@ -1,4 +1,4 @@
-"""The prepared Kaldi folders in data/, which every later stage reads."""
+"""Read and write the prepared Kaldi folders in data/, which every later stage uses."""
 
 import sys
 from collections import defaultdict
@@ -44,7 +44,7 @@ class Utterance:
 
 
 def read_datadir(folder: Path) -> list[Utterance]:
-    """The utterances that `text` lists, so that deleting a line there leaves its clip out."""
+    """Return the utterances that `text` lists, so that deleting a line there drops its clip."""
     text = read_values(folder / "text")
     ids = sorted(text)
     try:
@@ -64,7 +64,7 @@ def _column(path: Path, ids: list[str], convert: Callable[[str], Any]) -> list[A
 
 
 def write_datadir(folder: Path, utterances: Iterable[Lines]) -> None:
-    """`utterances` are in the order of their ids. A table that none of them has is not written."""
+    """Write a Kaldi folder from `utterances` sorted by id. Omit any table that none of them has."""
     by_speaker, files = defaultdict(list), dict[str, TextIO]()
     with atomically(folder) as partial, ExitStack() as stack:
         partial.mkdir()
@@ -78,12 +78,12 @@ def write_datadir(folder: Path, utterances: Iterable[Lines]) -> None:
 
 
 def fixed_sample(utterances: Sequence[Utterance], size: int) -> list[Utterance]:
-    """The same for every seed and setting, so that experiments can be compared."""
+    """Return a sample that depends only on the ids, so that experiments can be compared."""
     return sorted(utterances, key=lambda u: digest(u.id))[:size]
 
 
 def content_digest(folder: Path) -> str:
-    """Changes with what is said and written, but not with where it is stored."""
+    """Return a digest of a set's audio and texts that ignores where the audio is stored."""
     optional = [name for name in _OPTIONAL if (folder / name).exists()]
     names = ["text", "utt2lang", "utt2digest", *optional]
     return digest([file_digest(folder / name) for name in names])

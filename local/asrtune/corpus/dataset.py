@@ -1,4 +1,4 @@
-"""Any Python dataset, with a function for each field, as a Parquet corpus."""
+"""Save any Python dataset as a Parquet corpus, given a function that extracts each field."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -20,24 +20,24 @@ from asrtune.files import file_digest
 
 _AUDIO = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _ROW_GROUP_BYTES = 32 << 20
-_ROW_BYTES = 1000  # without audio, roughly
+_ROW_BYTES = 1000  # the rough size of a row without its audio
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`data_info` maps the name of a column to a function that takes it from an item.
+    """A Python dataset. `data_info` maps each column to a function that extracts it from an item.
 
-    Audio is a path, a file's bytes, `(samples, rate)`, Hugging Face's dictionary, or bare samples
-    at `sample_rate`.
+    Audio may be a path, a file's bytes, `(samples, rate)`, a Hugging Face audio dictionary, or bare
+    samples at `sample_rate`.
     """
 
     items: Iterable[Any]
     data_info: Mapping[str, Callable[[Any], Any]]
     sample_rate: int | None = None
-    name: str = "dataset"  # of its file, and so of a test set among several
+    name: str = "dataset"  # names the Parquet file, and so the test set if there are several
 
     def save(self, folder: Path) -> Path:
-        """The file is named for its content, so that an unchanged dataset is not prepared again."""
+        """Write the Parquet file under its digest, so that unchanged data is not prepared again."""
         fields = self._fields()
         schema = pa.schema({role: _AUDIO if role == "audio" else pa.string() for role in fields})
         folder.mkdir(parents=True, exist_ok=True)
@@ -102,7 +102,7 @@ class Dataset:
 
 
 def _each(items: Any) -> Iterable[Any]:
-    """A torch dataset may have only a length and an index, and need not raise IndexError."""
+    """Iterate over `items`. A torch dataset is indexed, as it need not raise IndexError to end."""
     if isinstance(items, Mapping):
         return items.values()
     return items if isinstance(items, Iterable) else (items[n] for n in range(len(items)))

@@ -1,4 +1,4 @@
-"""Finding the same sound in two clips, though one was cut, encoded anew, resampled or made louder.
+"""Find audio that two clips share, even if one was cut, re-encoded, resampled or amplified.
 
 A clip's fingerprint is the peaks of its spectrogram. Three nearby peaks make a hash, and a few
 equal hashes at one offset make a candidate. The waveforms then decide, since two readings of a
@@ -20,15 +20,15 @@ Samples = NDArray[Any]  # at any scale
 
 PEAK = np.dtype([("clip", "<u4"), ("frame", "<u4"), ("bin", "u1")])
 _HOP, _WINDOW = 256, 512  # samples
-_SHIFTS = range(0, _HOP, _HOP // 4)  # of a wanted clip, so that one is in step with any copy
+_SHIFTS = range(0, _HOP, _HOP // 4)  # of a wanted clip, so that one aligns with any copy's frames
 _BINS = slice(4, 112)  # 125 to 3,500 Hz, which every codec and telephone keeps
-_PEAK_FRAMES, _PEAK_BINS = 2, 5  # on each side, that a peak is the highest of
-_FLOOR = 0.03  # of the loudest magnitude within those frames
-_TRIPLES = ((1, 2), (1, 3), (2, 3), (2, 4))  # which of the following peaks join each one
+_PEAK_FRAMES, _PEAK_BINS = 2, 5  # a peak is the maximum within this distance on each side
+_FLOOR = 0.03  # a peak must exceed this share of the largest magnitude within those frames
+_TRIPLES = ((1, 2), (1, 3), (2, 3), (2, 4))  # the later peaks that are hashed with each peak
 _MAX_FRAMES_APART = 31
-_MOMENT = 2  # frames
-_LEAST_VOTES = 3  # of moments; one fewer for a wanted clip of under a second
-_COMMON_HASH = 32  # times among the wanted clips, above which it says nothing, as in a hum
+_MOMENT = 2  # the number of frames that share one vote
+_LEAST_VOTES = 3  # for a candidate; one fewer for a wanted clip of under a second
+_COMMON_HASH = 32  # a hash more frequent than this in the wanted clips, as in a hum, is ignored
 LEAST_OVERLAP = round(0.3 * SAMPLE_RATE)
 _LEAST_COHERENCE = 0.65
 _BLOCK_FRAMES, _BLOCK_PEAKS = 4096, 50_000  # which bound the memory
@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
 
 
 def fingerprint(samples: Samples, clip: int) -> Peaks:
-    """Return the peaks of a clip that is to have this number."""
+    """Return a clip's spectrogram peaks, each labelled with the index `clip`."""
     parts = [np.zeros(0, PEAK)]
     for block, spectra in enumerate(_spectra(samples) if len(samples) > LEAST_OVERLAP / 2 else ()):
         sizes = np.abs(spectra)
@@ -54,7 +54,7 @@ def fingerprint(samples: Samples, clip: int) -> Peaks:
 
 
 class SoundIndex:
-    """Looks for some wanted clips in any number of others, in time that is linear in those."""
+    """An index of the wanted clips' hashes, for searching other clips in linear time."""
 
     def __init__(self, wanted: Iterable[Samples]) -> None:
         prints, least = list[Peaks](), []
@@ -71,7 +71,7 @@ class SoundIndex:
         )
 
     def candidates(self, peaks: Peaks) -> Iterator[Candidate]:
-        """Yield them clip by clip, the likeliest first, with one offset for each pair."""
+        """Yield possible matches clip by clip, likeliest first, with one offset for each pair."""
         firsts = np.unique(np.searchsorted(peaks["clip"], peaks["clip"][::_BLOCK_PEAKS]))
         for block in np.split(peaks, firsts[1:]) if len(self._hashes) else ():
             yield from self._candidates(block)
@@ -87,7 +87,7 @@ class SoundIndex:
         frames = theirs["frame"].astype(np.int64) - ours["frame"]
         wanted, shift = np.divmod(ours["clip"].astype(np.int64), len(_SHIFTS))
         offsets = frames * _HOP - shift * _SHIFTS.step
-        # One vowel gives many equal hashes at once, so each moment has a single vote.
+        # One vowel gives many equal hashes at once, so each `_MOMENT` frames get a single vote.
         moments, _ = _counted(np.array([wanted, theirs["clip"], offsets, ours["frame"] // _MOMENT]))
         found, votes = _counted(moments[:3])
         is_likely = votes >= self._least_votes[found[0]]
@@ -99,10 +99,10 @@ class SoundIndex:
 
 
 def is_same_sound(wanted: Samples, other: Samples, offset: int) -> bool:
-    """Whether the phases of two clips keep in step, all through the time in which they overlap.
+    """Return whether two clips are phase-coherent over all the time in which they overlap.
 
-    Each frequency may have a phase shift of its own, as a filter gives it. A jingle that the clips
-    share is not enough, if different speech follows it.
+    Each frequency may have its own phase shift, as a filter would cause. A shared jingle is not
+    enough, if different speech follows it.
     """
     first, second = wanted[max(-offset, 0) :], other[max(offset, 0) :]
     if (length := min(len(first), len(second))) < LEAST_OVERLAP:
@@ -117,7 +117,7 @@ def is_same_sound(wanted: Samples, other: Samples, offset: int) -> bool:
 
 
 def _spectra(samples: Samples) -> Iterator[NDArray[np.complex64]]:
-    """Yield (frames, bins), a block at a time. Pairs of samples are summed to halve the work."""
+    """Yield the STFT in (frames, bins) blocks. Pairs of samples are summed to halve the work."""
     even = len(samples) // 2 * 2
     halved = np.add(samples[:even:2], samples[1:even:2], dtype=np.float32)
     frames = sliding_window_view(halved, _WINDOW // 2)[:: _HOP // 2]
@@ -126,7 +126,7 @@ def _spectra(samples: Samples) -> Iterator[NDArray[np.complex64]]:
 
 
 def _sliding_max(values: NDArray[Any], reach: int) -> NDArray[Any]:
-    """Along the first axis."""
+    """Return the maximum within `reach` of each position along the first axis."""
     highest = values.copy(order="K")
     for distance in range(1, reach + 1):
         np.maximum(highest[distance:], values[:-distance], out=highest[distance:])

@@ -1,4 +1,4 @@
-"""Kaldi's text tables: on each line, an id and its value."""
+"""Read and write Kaldi's text tables, in which each line is an id and its value."""
 
 import re
 from collections import Counter
@@ -40,16 +40,16 @@ def read_optional(path: Path, encoding: str = "utf-8") -> dict[str, str]:
 
 
 def write_values(path: Path, values: Mapping[str, object]) -> None:
-    """Sorted as `LC_ALL=C sort` does: code point order is the byte order of UTF-8."""
+    """Write a table sorted as by `LC_ALL=C sort`: code point order is UTF-8's byte order."""
     write_lines(path, (f"{key} {values[key]}".rstrip() for key in sorted(values)))
 
 
 def kaldi_ids(names: Sequence[str], speakers: Sequence[str]) -> tuple[list[str], list[str]]:
-    """A unique utterance id and a speaker id for each row, as typed where the rules allow.
+    """Return unique utterance ids and speaker ids, changed only where Kaldi's rules require.
 
-    A clip of an unknown speaker is its own speaker. Kaldi wants the order of utterances to be the
-    order of their speakers too. Where it is not, ids get the speaker as a prefix, closed by `-`,
-    which sorts below all that a speaker then holds.
+    A clip with no speaker is its own speaker. Kaldi requires that sorting by utterance also sorts
+    by speaker. If it does not, each id gets the prefix `SPEAKER-`, and speaker ids lose any
+    character that does not sort above `-`.
     """
     ids = unique([name.replace(" ", "_") for name in names])
     owners = [speaker.replace(" ", "_") or key for speaker, key in zip(speakers, ids, strict=True)]
@@ -65,7 +65,7 @@ def kaldi_ids(names: Sequence[str], speakers: Sequence[str]) -> tuple[list[str],
 
 
 def unique(names: Sequence[str]) -> list[str]:
-    """Number the repeats: a, a_2, a_3."""
+    """Make the names unique by numbering repeats: a, a_2, a_3."""
     taken, seen, result = set(names), Counter[str](), []
     for name in names:
         seen[name] += 1

@@ -1,4 +1,4 @@
-"""Keeping held-out audio out of training."""
+"""Find clips that would leak held-out audio into training."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -17,8 +17,8 @@ from asrtune.corpus.split import Digests, Names, Numbers
 from asrtune.corpus.store import PEAKS, shards
 
 _ROUNDING_SECONDS = 0.02  # segments that meet may overlap by this much
-_GROUP_SAMPLES = 4 * 3600 * SAMPLE_RATE  # of wanted clips, that are looked for in one pass
-_MAX_MISSES = 4  # for each clip, among its likeliest candidates. This keeps the time linear
+_GROUP_SAMPLES = 4 * 3600 * SAMPLE_RATE  # how much wanted audio is searched for in one pass
+_MAX_MISSES = 4  # false candidates to check per clip, likeliest first; this keeps the time linear
 
 Place = tuple[Path, int]  # an ark, and an offset in it
 
@@ -26,7 +26,7 @@ Place = tuple[Path, int]  # an ark, and an offset in it
 def find_leaks(
     rows: Sequence[Row], splits: Names, digests: Numbers, seconds: Sequence[float]
 ) -> dict[int, str]:
-    """Rows to drop, and why: test audio outside the test sets, and validation audio in training."""
+    """Return why to drop each row with test audio outside a test set, or valid audio in train."""
     tested = np.isin(splits, [name for name in set(splits) if is_test(name)])
     train, valid = splits == "train", splits == "valid"
     leaks = {
@@ -46,7 +46,7 @@ def find_leaks(
 def _overlapping(
     rows: Sequence[Row], seconds: Sequence[float], held: Numbers, others: Numbers
 ) -> Iterator[tuple[int, int]]:
-    """Each of `others` that shares time in a recording with one of `held`, and that one."""
+    """Yield (other, held) row indices for each of `others` that overlaps a held clip in time."""
 
     def end(n: int) -> float:
         return rows[n].clip.start + seconds[n]
@@ -68,7 +68,7 @@ def _overlapping(
 
 
 def find_copies(store: Path, wanted: Digests, among: Digests) -> set[tuple[int, int]]:
-    """Return the pairs of a wanted clip and another that share some sound, by their digests."""
+    """Return the digests of each pair of a `wanted` clip and one `among` that share audio."""
     places, lengths = dict[int, Place](), dict[int, int]()
     for ark, entries in shards(store) if len(among) else ():
         mine = entries[np.isin(entries["digest"], wanted) & (entries["samples"] >= LEAST_OVERLAP)]
@@ -93,7 +93,7 @@ def _search(store: Path, wanted: Sequence[Place], among: Digests) -> Iterator[tu
     for ark, entries in shards(store):
         places = np.searchsorted(left, entries["digest"]).clip(max=len(left) - 1)
         is_chosen = left[places] == entries["digest"]
-        if not (is_chosen.any() and ark.with_suffix(PEAKS).exists()):  # format 1 stored none
+        if not (is_chosen.any() and ark.with_suffix(PEAKS).exists()):  # format 1 has no peaks
             continue
         peaks = np.load(ark.with_suffix(PEAKS))
         for clip, candidates in groupby(

@@ -1,4 +1,4 @@
-"""Made-up sound with no speech in it, for corpora that have none of their own."""
+"""Synthesise non-speech audio, for corpora that have none of their own."""
 
 import numpy as np
 from numpy.random import Generator
@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 
-_LEVELS_DB = (-60, -10)  # of the mean power
+_LEVELS_DB = (-60, -10)  # the range of a sound's mean power
 _FLOOR_DB = (-80, -45)
 _SILENT_SHARE = 0.08
 _BANDS = 10
@@ -15,7 +15,7 @@ Signal = NDArray[np.float64]
 
 
 def made_up_noise(seconds: float, rng: Generator) -> Wave:
-    """Digital silence, or one or two kinds of sound over a faint floor."""
+    """Return digital silence, or one or two random kinds of sound over a faint noise floor."""
     samples = round(seconds * SAMPLE_RATE)
     audio = np.zeros(samples)
     if rng.random() >= _SILENT_SHARE:
@@ -27,7 +27,7 @@ def made_up_noise(seconds: float, rng: Generator) -> Wave:
 
 
 def _hiss(samples: int, rng: Generator) -> Signal:
-    """From white to brown, with an uneven spectrum."""
+    """Return noise between white and brown, with a random gain in each frequency band."""
     size = 1 << samples.bit_length()
     octaves = np.log2(np.fft.rfftfreq(size, 1 / SAMPLE_RATE).clip(min=30))
     knots = np.linspace(octaves[0], octaves[-1], _BANDS)
@@ -44,13 +44,13 @@ def _gusts(samples: int, rng: Generator) -> Signal:
 
 def _knocks(samples: int, rng: Generator) -> Signal:
     _, since = _events(samples, rng)
-    return _hiss(samples, rng) * np.exp(-since / _on_a_log_scale(0.003, 0.3, rng))
+    return _hiss(samples, rng) * np.exp(-since / _log_uniform(0.003, 0.3, rng))
 
 
 def _pings(samples: int, rng: Generator) -> Signal:
-    """Things that ring and die away, from a thud to a chime, and drips that glide as they do."""
+    """Return decaying tones, from a thud to a chime. Some glide in pitch, like a drip."""
     (number, since), audio = _events(samples, rng), np.zeros(samples)
-    decay, lowest = _on_a_log_scale(0.01, 0.5, rng), _on_a_log_scale(60, 1500, rng)
+    decay, lowest = _log_uniform(0.01, 0.5, rng), _log_uniform(60, 1500, rng)
     glide = 2 ** (rng.choice([0, rng.uniform(-1, 1)]) * np.tanh(since / decay))
     for _ in range(rng.integers(1, 6)):
         pitch = lowest * rng.uniform(1, 2.5, number[-1] + 1)[number] * glide
@@ -60,19 +60,19 @@ def _pings(samples: int, rng: Generator) -> Signal:
 
 
 def _events(samples: int, rng: Generator) -> tuple[NDArray[np.int64], Signal]:
-    """For each sample, the number of the latest event, and the seconds since it."""
-    count = int(samples / SAMPLE_RATE * _on_a_log_scale(0.2, 25, rng))
+    """Draw random onsets. Return, per sample, the latest one's index and the seconds since it."""
+    count = int(samples / SAMPLE_RATE * _log_uniform(0.2, 25, rng))
     starts, clock = np.sort([0, *rng.integers(samples, size=count)]), np.arange(samples)
     number = np.searchsorted(starts, clock, side="right") - 1
     return number, (clock - starts[number]) / SAMPLE_RATE
 
 
 def _hum(samples: int, rng: Generator) -> Signal:
-    return _tone(np.full(samples, _on_a_log_scale(45, 2000, rng)), rng)
+    return _tone(np.full(samples, _log_uniform(45, 2000, rng)), rng)
 
 
 def _tune(samples: int, rng: Generator) -> Signal:
-    """A few voices that play notes of a scale, in time with each other."""
+    """Return a few melodies that share a major scale and a beat."""
     beat, key = round(rng.uniform(0.12, 0.6) * SAMPLE_RATE), rng.uniform(55, 110)
     clock, voices = np.arange(samples), np.zeros(samples)
     for octave in rng.integers(4, size=rng.integers(1, 4)):
@@ -84,7 +84,7 @@ def _tune(samples: int, rng: Generator) -> Signal:
 
 
 def _tone(pitch: Signal, rng: Generator) -> Signal:
-    """One cycle of random overtones, played at `pitch`."""
+    """Return a tone with random overtones. `pitch` gives its frequency in Hz at each sample."""
     count = int(min(rng.integers(1, 20), SAMPLE_RATE / 2 // pitch.max()))
     overtones = rng.random(count) / np.arange(1, count + 1) ** rng.uniform(0.5, 2)
     cycle = np.fft.irfft([0, *overtones], 4096)
@@ -92,9 +92,9 @@ def _tone(pitch: Signal, rng: Generator) -> Signal:
     return np.asarray(cycle[places])
 
 
-def _on_a_log_scale(least: float, most: float, rng: Generator) -> float:
+def _log_uniform(least: float, most: float, rng: Generator) -> float:
     return float(least * (most / least) ** rng.random())
 
 
-# Short, sudden sounds are the ones most often taken for a word.
+# Short, sudden sounds are listed more often, because models most often mistake them for a word.
 _KINDS = [_hiss, _gusts, _hum, _tune, _tune, _knocks, _knocks, _pings, _pings, _pings]

@@ -1,7 +1,7 @@
-"""Times, and the numeric columns that a corpus has besides its own.
+"""Parse times, and the extra numeric columns of a corpus.
 
-Those cells are kept much as they were typed, since only a whole column can tell whether
-`1,200` has a decimal comma.
+Numeric cells are stored almost as typed and parsed later, because it takes the whole column to tell
+whether `1,200` has a decimal comma.
 """
 
 import math
@@ -23,14 +23,14 @@ _CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):(\d{1,2}(?:\.\d*)?)")
 
 
 def numbers_among(cells: Iterable[tuple[str, str]]) -> str:
-    """As `name=value` with spaces between. Each cell comes with the name of its column."""
+    """Format the numeric ones of the (column name, cell) pairs as space-separated `name=value`."""
     short = ((name, cell) for name, cell in cells if 0 < len(cell) < _MAX_CHARACTERS)
     found = ((column_key(name), _if_numeric(cell)) for name, cell in short)
     return sys.intern(" ".join(f"{key}={value}" for key, value in found if key and value))
 
 
 def parse_column(name: str, cells: Collection[str]) -> dict[str, float]:
-    """The value of each of the cells that `numbers_among` kept."""
+    """Return the value of each cell of one column, given the cells that `numbers_among` kept."""
     decimal = _decimal_mark(name, cells)
     table = str.maketrans({".": "", ",": "", "%": "", **({decimal: "."} if decimal else {})})
     try:
@@ -49,7 +49,7 @@ def _if_numeric(cell: str) -> str:
 
 
 def _decimal_mark(name: str, cells: Collection[str]) -> str:
-    """Empty where marks only group thousands."""
+    """Return the column's decimal mark, or "" if its points and commas only group thousands."""
     marked = {cell: marks[-1] for cell in cells if (marks := re.findall("[.,]", cell))}
     decimals = {mark for cell, mark in marked.items() if not _GROUPED[mark].fullmatch(cell)}
     if len(decimals) == 1:
@@ -57,7 +57,7 @@ def _decimal_mark(name: str, cells: Collection[str]) -> str:
     if not decimals and (not marked or any(cell.count(m) > 1 for cell, m in marked.items())):
         return ""
     if not decimals and len(marked) == len(cells) and set(marked.values()) == {"."}:
-        return "."  # a program that writes three decimals
+        return "."  # written by a program that always prints three decimals
     raise UserError(
         f"filter: in the column {name}, the mark in {min(marked)} may stand before decimals or "
         "between thousands. Write numbers with a decimal point, and no other mark."
@@ -65,7 +65,7 @@ def _decimal_mark(name: str, cells: Collection[str]) -> str:
 
 
 def parse_seconds(text: str) -> float:
-    """`62.5`, `62,5` or `1:02.5`."""
+    """Parse a time such as `62.5`, `62,5` or `1:02.5` into seconds."""
     number = unicodedata.normalize("NFKC", text).replace(",", ".")
     try:
         if clock := ":" in number and _CLOCK.fullmatch(number):

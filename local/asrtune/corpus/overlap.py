@@ -1,4 +1,4 @@
-"""What the held-out sets in data/ have in common with training."""
+"""Find the audio, recordings, speakers and sentences that held-out sets share with training."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ _TABLES = {
 
 
 def shared_with_training(data: Path, names: Sequence[str]) -> dict[str, Shared]:
-    """For each of the sets `names`. Training's tables are streamed, since they may be large."""
+    """Return what each set in `names` shares. Training's tables may be large, so are streamed."""
     langs = {name: _languages(data / name) for name in ("train", *names)}
     shared: dict[str, Shared] = {name: {} for name in names}
     for trait in _TABLES:
@@ -34,7 +34,7 @@ def counted(shared: Shared) -> dict[str, int]:
 
 
 def _languages(folder: Path) -> dict[str, str]:
-    """Of the clips that `text` lists."""
+    """Return the language of each clip that `text` lists."""
     langs = read_values(folder / "utt2lang")
     return {key: langs.get(key, "") for key, _, _ in read_entries(folder / "text")}
 

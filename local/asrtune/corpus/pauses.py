@@ -1,4 +1,4 @@
-"""The audio between the clips of a recording. Only what holds no speech is kept."""
+"""Find the pauses between the clips of a recording, and keep the parts that have no speech."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,15 +12,15 @@ from asrtune.corpus.kaldi import read_optional
 from asrtune.corpus.rows import Clip
 from asrtune.corpus.vad import first_speech
 
-EDGE_SECONDS = 0.2  # speech so near a clip is its own, since times are seldom exact
+EDGE_SECONDS = 0.2  # speech this near a clip belongs to it, since times are seldom exact
 _MAX_SECONDS = 30
 _MIN_SECONDS = 0.001
 _PROMPT_WITHIN_SECONDS = 2.0
-_ROUNDING_SECONDS = 0.002  # of the times in utt2source
+_ROUNDING_SECONDS = 0.002  # the rounding error of the times in utt2source
 
 
 def pauses_after(clips: Sequence[Clip]) -> dict[int, Clip]:
-    """By the number of the clip before. A pause ends at the next clip, whatever its split."""
+    """Map a clip's index to the pause after it, which ends at the next clip of any split."""
     cut = {clip.recording for clip in clips if clip.is_segment}
     order = sorted((c.recording, c.start, n) for n, c in enumerate(clips) if c.recording in cut)
     pauses = {}
@@ -39,20 +39,20 @@ def pauses_after(clips: Sequence[Clip]) -> dict[int, Clip]:
 
 
 def before_speech(pause: Pcm) -> Pcm:
-    """All of `pause`, or as much as comes safely before speech that no clip accounts for."""
+    """Trim `pause` to end safely before any untranscribed speech that the VAD finds in it."""
     edge = round(EDGE_SECONDS * SAMPLE_RATE)
     onset = first_speech(to_wave(pause[edge:-edge]))
     return pause if onset is None else pause[: max(onset - edge, 0)]
 
 
 class Context(NamedTuple):
-    previous: str = ""  # what was said before
-    pause: Utterance | None = None  # what follows, as far as it is known to hold no speech
+    previous: str = ""  # the text that precedes the clip
+    pause: Utterance | None = None  # the audio after the clip, up to any possible speech
     gap: float | None = None  # seconds to the next clip, if nothing between them is missing
 
 
 def in_context(folder: Path, clips: Sequence[Utterance]) -> list[tuple[Utterance, Context]]:
-    """`clips` are of the set in `folder`. Those of one recording come out in order of time."""
+    """Pair the clips of the set in `folder` with their contexts, sorted by recording and time."""
     sources = {key: value.split() for key, value in read_optional(folder / "utt2source").items()}
     spans = {
         key: ((name, *channel), float(start), float(end))

@@ -1,4 +1,4 @@
-"""Every kind of recording, brought to the one decoder as a file."""
+"""Decode any kind of recording, by first copying it to a temporary file if it is not a file."""
 
 import os
 import shlex
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class AudioReader:
-    """Fastest when recordings come in sorted order."""
+    """Reads PCM from a file, ark, command or Parquet cell. It is fastest in sorted order."""
 
     def blocks(self, recording: Recording, notes: list[str]) -> Generator[Pcm]:
         from asrtune.corpus.media import decode
@@ -49,7 +49,7 @@ class AudioReader:
 
 
 def files_of(recording: Recording) -> list[str]:
-    """Return the files that it is read from. For a command, those are the ones that it names."""
+    """Return the files that a recording is read from. For a command, return those it names."""
     if recording.kind != "command":
         return [recording.path]
     paths = (os.path.join(recording.path, word) for word in command_words(recording.detail))

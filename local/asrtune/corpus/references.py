@@ -1,4 +1,4 @@
-"""References and hypotheses for scoring, with what the tables beside them know of the clips."""
+"""Read references and hypotheses for scoring, with clip metadata from the tables beside them."""
 
 import sys
 from pathlib import Path
@@ -18,10 +18,10 @@ class ReferenceFile:
     def __init__(
         self, path: Path, lang: str, encoding: str = "utf-8", form: Form | None = None
     ) -> None:
-        """`lang` holds for every utterance, unless an utt2lang beside the file names several."""
+        """Read `path`. Every utterance is in `lang`, unless an utt2lang beside it has several."""
         self._path, self._encoding, self._form = path, encoding, form
         self._read = read_transcript_file(path, encoding, form)
-        if not self._read.has_ids:  # an empty row is no utterance
+        if not self._read.has_ids:  # an empty line is not an utterance
             filled = {key: text for key, text in self._read.texts.items() if text.strip()}
             self._read = self._read._replace(texts=filled)
         if not self._read.texts:
@@ -29,38 +29,38 @@ class ReferenceFile:
         self.references = self._with_tables(lang)
 
     def hypotheses(self, path: Path) -> dict[str, str]:
-        """Read a file, and key its texts as the references are. What is unmatched is named."""
-        said = self._read.texts
-        heard = read_transcript_file(path, self._encoding, self._form, self._read)
-        if not (heard.has_ids and self._read.has_ids):
-            return self._by_line(path, heard)
-        extra = [key for key in heard.texts if key not in said]
-        if extra and len(extra) == len(heard.texts):
+        """Read hypotheses, keyed like the references. Warn about ids that do not match."""
+        ref_texts = self._read.texts
+        hyps = read_transcript_file(path, self._encoding, self._form, self._read)
+        if not (hyps.has_ids and self._read.has_ids):
+            return self._by_line(path, hyps)
+        extra = [key for key in hyps.texts if key not in ref_texts]
+        if extra and len(extra) == len(hyps.texts):
             raise UserError(
                 f"No id of {path}, such as {extra[0]!r}, is in {self._path}, which has "
-                f"{next(iter(said))!r}. Make the ids agree, or give --format lines for none."
+                f"{next(iter(ref_texts))!r}. Make the ids agree, or give --format lines for none."
             )
-        if missing := [key for key in said if key not in heard.texts]:
+        if missing := [key for key in ref_texts if key not in hyps.texts]:
             print(f"warning: {path}: {name_missing(missing)}", file=sys.stderr)
         if extra:
             unmatched = f"{len(extra)} without a reference: {some_of(extra)}"
             print(f"warning: {path}: {unmatched}", file=sys.stderr)
-        return heard.texts
+        return hyps.texts
 
-    def _by_line(self, path: Path, heard: Transcripts) -> dict[str, str]:
-        """Lines pair up by their numbers. Failing that they do so in order, without empty rows."""
-        said = self._read.texts
-        filled = {key: text for key, text in heard.texts.items() if text.strip()}
-        if heard.has_ids != self._read.has_ids and max(len(said), len(filled)) > 1:
-            named, bare = (path, self._path) if heard.has_ids else (self._path, path)
+    def _by_line(self, path: Path, hyps: Transcripts) -> dict[str, str]:
+        """Pair texts by line number, or else in order, skipping empty lines if necessary."""
+        ref_texts = self._read.texts
+        filled = {key: text for key, text in hyps.texts.items() if text.strip()}
+        if hyps.has_ids != self._read.has_ids and max(len(ref_texts), len(filled)) > 1:
+            named, bare = (path, self._path) if hyps.has_ids else (self._path, path)
             raise UserError(f"{named} has ids, and {bare} has none. Give both ids, or neither.")
-        if filled.keys() <= said.keys() <= heard.texts.keys():
-            return heard.texts
-        for texts in (heard.texts, filled):
-            if len(texts) == len(said):
-                return dict(zip(said, texts.values(), strict=True))
+        if filled.keys() <= ref_texts.keys() <= hyps.texts.keys():
+            return hyps.texts
+        for texts in (hyps.texts, filled):
+            if len(texts) == len(ref_texts):
+                return dict(zip(ref_texts, texts.values(), strict=True))
         raise UserError(
-            f"{self._path} has {len(said)} lines of text, and {path} has {len(filled)}. "
+            f"{self._path} has {len(ref_texts)} lines of text, and {path} has {len(filled)}. "
             "Without ids, each reference needs its own line, even an empty one."
         )
 
@@ -86,6 +86,6 @@ class ReferenceFile:
 
 
 def read_prepared(folder: Path) -> References:
-    """A set of data/, which knows its own languages."""
+    """Read the references of a set in data/, taking its languages from its utt2lang."""
     lang = next(read_entries(folder / "utt2lang")).value
     return ReferenceFile(folder / "text", lang, form="kaldi").references

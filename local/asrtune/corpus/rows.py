@@ -1,4 +1,4 @@
-"""What every reader makes of a user's corpus. These are tuples, since there may be millions."""
+"""The types that every corpus reader returns. Rows are tuples, since there may be millions."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,19 +11,19 @@ from typing import Literal, NamedTuple
 from asrtune.files import write_lines
 
 ALL_CHANNELS = -1
-FIRST_OR_SECOND_CHANNEL = -2  # a 1, in a corpus that does not show whether it counts from 0
+FIRST_OR_SECOND_CHANNEL = -2  # channel "1", in a corpus that may count from 0 or from 1
 MAX_RECORDING_HOURS = 12
 
 
 class Recording(NamedTuple):
-    """Where audio comes from. Only the wav.scp reader makes commands."""
+    """The location of some audio. Only the wav.scp reader creates the kind "command"."""
 
     kind: Literal["file", "ark", "command", "embedded"]
     path: str  # the file, or the folder in which the command runs
     detail: str = ""  # the command, or the column that the audio is embedded in
-    offset: int = 0  # the byte of an ark, or the row of a column
+    offset: int = 0  # the byte offset in an ark, or the row index in a column
     channel: int = ALL_CHANNELS
-    lang: str = ""  # of the track to prefer, in a file that can have several
+    lang: str = ""  # the language of the track to prefer, in a file that can have several
 
     @property
     def whole(self) -> "Recording":
@@ -35,7 +35,7 @@ class Clip(NamedTuple):
     recording: Recording
     start: float = 0.0
     end: float | None = None  # None: to the end of the recording
-    is_pause: bool = False  # between clips, and so perhaps past that end
+    is_pause: bool = False  # a gap after a clip, which may run past the recording's end
 
     @property
     def is_segment(self) -> bool:
@@ -53,9 +53,9 @@ class Row(NamedTuple):
     split: str = ""  # train, valid or a test set's name
     text_ctc: str = ""
     text_prev: str = ""
-    numbers: str = ""  # its other numeric cells, as `name=value` with spaces between
-    source: int = 0  # which of several corpora it is from
-    channel_number: int | None = None  # as a table has it, which may count from 0 or from 1
+    numbers: str = ""  # the row's other numeric cells, as space-separated `name=value`
+    source: int = 0  # the index of its corpus, when several are given
+    channel_number: int | None = None  # as written in the table, which may count from 0 or 1
 
 
 class Rejection(NamedTuple):
@@ -65,25 +65,25 @@ class Rejection(NamedTuple):
 
 
 class BadRow(Exception):
-    """This row cannot be used, but the others may be."""
+    """Raised for a row that cannot be used. Reading continues with the other rows."""
 
 
 class CutShort(BadRow):
-    """A recording ends before its header says. What comes before that is sound."""
+    """Raised when a recording is shorter than its header says. The audio before that is valid."""
 
 
 class LeftOut(BadRow):
-    """Nothing is wrong with this row, but it is not to be learnt from."""
+    """Raised for a row that is well formed, but should not be trained on."""
 
 
 @dataclass
 class Corpus:
-    """Every row of the input is in `rows`, `rejections` or `left_out`."""
+    """The result of reading a corpus. Each input row is in `rows`, `rejections` or `left_out`."""
 
     rows: list[Row] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # choices made in reading, for the user to check
-    left_out: list[Rejection] = field(default_factory=list)  # however many, they stop nothing
+    left_out: list[Rejection] = field(default_factory=list)  # these never stop a run
 
     @contextmanager
     def rejecting(self, file: Path, line: int) -> Iterator[None]:
@@ -94,7 +94,7 @@ class Corpus:
             listing.append(Rejection(file, line, str(fault)))
 
     def extend(self, other: "Corpus", split: str = "") -> None:
-        """`split` is for the rows that name none themselves."""
+        """Append another corpus, and assign `split` to those of its rows that have none."""
         self.rows += (r._replace(split=split) if split and not r.split else r for r in other.rows)
         self.rejections += other.rejections
         self.left_out += other.left_out
@@ -110,6 +110,6 @@ def in_order(splits: Iterable[str]) -> list[str]:
 
 
 def write_rejections(path: Path, rejections: Iterable[Rejection]) -> None:
-    """No cell starts with the user's text, so none can be a formula in a spreadsheet."""
+    """Write a TSV. No cell starts with the user's text, so none can be a spreadsheet formula."""
     rows = chain([Rejection._fields], rejections)
     write_lines(path, ("\t".join(re.sub(r"[\t\r\n]+", " ", str(c)) for c in row) for row in rows))

@@ -1,4 +1,4 @@
-"""Recordings with no transcripts: noises, and the impulse responses of rooms."""
+"""Load the audio for augmentation: noise recordings and room impulse responses."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,18 +13,18 @@ from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.rows import BadRow
 from asrtune.errors import UserError
 
-_MAX_BLOCKS = 10  # of 30 s; the rest of a longer recording is not used
+_MAX_BLOCKS = 10  # of 30 s each; the rest of a longer recording is not used
 
 
 def audio_files(folder: Path) -> list[Path]:
-    """At any depth, but none that is hidden."""
+    """Return the audio files at any depth under `folder`, skipping hidden files and folders."""
     named = (path for path in folder.rglob("[!.]*") if has_audio_suffix(path.name))
     seen = (path for path in named if "/." not in f"/{path.relative_to(folder)}")
     return sorted(path for path in seen if not path.is_dir())
 
 
 def list_sounds(source: Path) -> list[Path]:
-    """`source` is a folder, one audio file, or a `wav.scp` of files as ESPnet's options take."""
+    """List the files in `source`: a folder, one audio file, or an ESPnet-style `wav.scp`."""
     if source.is_dir():
         files = audio_files(source)
     elif not source.exists():
@@ -39,7 +39,7 @@ def list_sounds(source: Path) -> list[Path]:
 
 
 def check_sounds(files: Sequence[Path]) -> None:
-    """Before training, so that a bad one cannot stop it halfway."""
+    """Decode every file before training, so that a bad one cannot stop training halfway."""
     for file in files:
         read_sound(file)
 

@@ -1,4 +1,4 @@
-"""A corpus as the user names it."""
+"""Parse the location and language of a corpus, as the user gives them."""
 
 import os
 import re
@@ -12,14 +12,14 @@ HUB = "hf:"
 
 class Source(Section):
     location: str  # an absolute path, or hf:NAME[:CONFIG[:SPLITS]]
-    lang: str = ""  # outranks what the corpus says
+    lang: str = ""  # overrides the languages that the corpus states
 
     def __str__(self) -> str:
         return f"{self.lang}={self.location}" if self.lang else self.location
 
     @classmethod
     def parse(cls, text: str, folder: Path) -> "Source":
-        """`[LANG=]LOCATION`, typed in `folder`. What exists there is always a path."""
+        """Parse `[LANG=]LOCATION` relative to `folder`. An existing path is always just a path."""
         lang, location = "", text
         if not os.path.exists(folder / text):
             if (match := re.fullmatch(r"([\w-]+)=(.+)", text)) and is_code(match[1]):

@@ -1,4 +1,8 @@
-"""Holding out validation and test clips that have as little in common with training as can be."""
+"""Choose validation and test clips that have as little in common with training as possible.
+
+A trait is something that clips can share: their audio, recording, passage, speaker or sentence.
+Clips linked by a trait form a group, which goes to one side of the split as a whole.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,19 +17,19 @@ from asrtune.files import atomically
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
 Names = NDArray[np.object_]
-UNKNOWN = 0  # as a trait's value, shared with no other clip
+UNKNOWN = 0  # a trait value that links its clip to no other
 
 HELD_OUT_SHARE = 0.1
 _MAX_HELD_OUT_CLIPS = 2000
-_OVERSHOOT = 1.25  # more would let one large group be the whole set, where several could
+_OVERSHOOT = 1.25  # times the target size; more would let one large group crowd out several
 # Where groups are few, one of them is held out even if it is larger than was asked for.
 _MAX_SHARE = {"test": 1 / 3, "valid": 1 / 5}
-# A corpus that is mostly one or two voices is about those voices. Holding out the few others would
-# measure something else, so such a corpus is not split by speaker. Likewise for the other traits.
+# A corpus that is mostly one or two speakers is not split by speaker: holding out the few others
+# would not measure the speakers that it is about. The same holds for the other traits.
 _DOMINANT_SHARE = 1 / 3
 
-# What to keep on one side of the split, from the most that could be wished to the least.
-# Equal audio always is. A passage is a stretch of a recording, for when recordings are too few.
+# The traits to keep on one side of the split, tried from the strictest choice to the loosest. Equal
+# audio always stays together. A passage is part of a recording, for when recordings are too few.
 _ATTEMPTS = (
     ("recording", "speaker", "sentence"),
     ("recording", "speaker"),
@@ -38,17 +42,17 @@ _ATTEMPTS = (
     ("sentence",),
     (),
 )
-Digests = NDArray[np.uint64]  # of clips' audio
+Digests = NDArray[np.uint64]  # a digest of each clip's audio
 
 _NAMES = ("", "train", "valid", "test")
 _ENTRY = np.dtype([("digest", "<u8"), ("side", "u1")])
 
 
 class Holdout:
-    """Fills one held-out set, a part of the corpus at a time."""
+    """Chooses the clips of one held-out set, from one part of the corpus at a time."""
 
     def __init__(self, name: str, traits: Mapping[str, Numbers], seed: int) -> None:
-        """Each of `traits` has a number for each clip, which is equal where clips share it."""
+        """`traits` gives each trait's value for every clip. Clips with equal values share it."""
         self._max_share = _MAX_SHARE[name]
         self._rank = scramble(traits["audio"], seed)
         self._codes = {trait: _codes(values) for trait, values in traits.items()}
@@ -56,13 +60,13 @@ class Holdout:
         self._kept = {trait: np.zeros(len(self._rank) + 1, bool) for trait in traits}
 
     def place(self, held: Numbers | Mask, kept: Numbers | Mask) -> None:
-        """Record clips whose side is settled. Later ones join those they have something of."""
+        """Record clips as held out or kept for training. Later clips follow any they link to."""
         for trait, codes in self._codes.items():
             self._held[trait][codes[held]] = True
             self._kept[trait][codes[kept]] = True
 
     def choose(self, free: Numbers, total: int, old: Numbers) -> Numbers:
-        """Those of `free` to hold out, in a part of `total` clips of which `old` already are."""
+        """Return the `free` clips to hold out, in a part of `total` clips with `old` held out."""
         links = {trait: self._links(trait, free) for trait in self._codes}
         usable = {trait for trait in links if links[trait].any() and not self._is_lost(trait, old)}
         chosen = np.zeros(len(free), bool)
@@ -75,12 +79,12 @@ class Holdout:
         return free[chosen]
 
     def _is_lost(self, trait: str, held: Numbers) -> bool:
-        """Whether the split so far has given it up, and so should not lose another for its sake."""
+        """Return whether most `held` clips share the trait with training, so it is moot to try."""
         codes = self._codes[trait][held]
         return bool((self._kept[trait][codes] & (codes != UNKNOWN)).sum() > len(held) / 2)
 
     def _links(self, trait: str, clips: Numbers) -> Numbers:
-        """A speaker who is already on both sides can no longer be kept to one."""
+        """Return the clips' trait codes, with `UNKNOWN` for a value already on both sides."""
         codes = self._codes[trait][clips]
         return np.where(self._held[trait][codes] & self._kept[trait][codes], UNKNOWN, codes)
 
@@ -127,9 +131,9 @@ def hold_out(
     seed: int,
     barred: Mask | None = None,
 ) -> None:
-    """In `splits`, move a share of each part's training clips to `name`, but none that is `barred`.
+    """Move a share of each part's training clips to `name` in `splits`, except `barred` ones.
 
-    A clip that had a split in `earlier` stays on that side, unless `name` cannot be filled so.
+    A clip that had a split in `earlier` stays on that side, unless `name` cannot then be filled.
     """
     barred = np.zeros(len(splits), bool) if barred is None else barred
     parts = [part[splits[part] == "train"] for part in parts]
@@ -149,18 +153,18 @@ def hold_out(
 
 
 def scramble(values: Numbers, seed: int) -> Numbers:
-    """A seeded order for hashes, in which no rank depends on what other values there are."""
+    """Return a seeded sort key for each hash, which does not depend on the other hashes."""
     odd = np.random.SeedSequence(seed).generate_state(1, np.uint64) | np.uint64(1)
     return (values.view(np.uint64) * odd).view(np.int64)
 
 
 def _codes(values: Numbers) -> Numbers:
-    """The same equalities in small numbers."""
+    """Renumber the values as small integers, keeping equal ones equal and `UNKNOWN` as it is."""
     return np.where(values == UNKNOWN, UNKNOWN, np.unique(values, return_inverse=True)[1] + 1)
 
 
 def _groups(links: Iterable[Numbers], count: int) -> Numbers:
-    """Numbers the sets of clips that are linked, directly or through others."""
+    """Return each clip's group number: the connected components of the graph of shared traits."""
     root, edges = np.arange(count), []
     for codes in links:
         known = np.flatnonzero(codes != UNKNOWN)
@@ -175,7 +179,7 @@ def _groups(links: Iterable[Numbers], count: int) -> Numbers:
 
 
 def read_sides(files: Iterable[Path], digests: Digests) -> Names:
-    """Return each clip's side in the first of `files` that knows it, or else nothing."""
+    """Return each clip's set name from the first of `files` that lists it, or else ""."""
     sides = np.zeros(len(digests), np.uint8)
     for entries in map(_entries, files):
         if len(entries):
@@ -186,7 +190,7 @@ def read_sides(files: Iterable[Path], digests: Digests) -> Names:
 
 
 def record_sides(file: Path, digests: Digests, splits: Names) -> None:
-    """Add these clips to those that the file has. One with no split keeps the side that it had."""
+    """Add the clips' sets to `file`. A clip with no split keeps the set recorded earlier."""
     new = np.zeros(len(digests), _ENTRY)
     new["digest"] = digests
     for split in set(splits):
@@ -197,7 +201,7 @@ def record_sides(file: Path, digests: Digests, splits: Names) -> None:
 
 
 def as_digests(texts: Iterable[str]) -> Digests:
-    """From the form that utt2digest has."""
+    """Parse hexadecimal digests, as utt2digest stores them."""
     return np.fromiter((int(text, 16) for text in texts), np.uint64)
 
 

@@ -1,7 +1,7 @@
-"""dump/audio: each clip decoded once, into ark shards that jobs write side by side.
+"""The audio store in dump/audio: each clip is decoded once, by parallel jobs, into ark shards.
 
-A clip is known by its file's content and its place in that file. So a corpus that grows or is
-copied, or a run that was interrupted, decodes only what the store lacks. Beside each ark are its
+A clip's key depends on its file's content and its position in that file. So after a corpus grows or
+is copied, or a run is interrupted, only the missing clips are decoded. Beside each ark are its
 index and the fingerprints of its clips.
 """
 
@@ -50,25 +50,25 @@ _INDEX = np.dtype(
     ]
 )
 PEAKS = ".peaks"
-_DECODER = 2  # raised when some files come to decode differently, so that all are decoded again
+_DECODER = 2  # increase this when decoding changes for some files, so that all are decoded again
 _SHARD_BYTES = 256 << 20  # the most work that an interruption loses
 _MIN_CLIPS_PER_JOB = 16
-_RUNS_PER_JOB = 16  # recordings are dealt in runs, because neighbours often share a file
-_USUAL_SECONDS = 5  # of a recording whose length only decoding will tell
+_RUNS_PER_JOB = 16  # jobs get runs of consecutive recordings, which often share a file
+_USUAL_SECONDS = 5  # the assumed length of a recording that has not been decoded yet
 
 
 class Located(NamedTuple):
-    """Where some clips are. Both arrays have an item for each."""
+    """The places of some clips in the store. `ark` and `entries` have one item per clip."""
 
     arks: list[Path]
-    ark: NDArray[np.int64]  # among `arks`, or -1 for a clip that is not stored
+    ark: NDArray[np.int64]  # an index into `arks`, or -1 for a clip that is not stored
     entries: NDArray[Any]
 
     def part(self, items: slice) -> "Located":
         return Located(self.arks, self.ark[items], self.entries[items])
 
     def place(self, n: int) -> str:
-        """As wav.scp has it."""
+        """Return clip `n`'s wav.scp entry, `ark:offset`."""
         return f"{self.arks[self.ark[n]]}:{self.entries[n]['offset']}"
 
 
@@ -88,7 +88,7 @@ def clip_keys(clips: Sequence[Clip], store: Path) -> Keys:
 
 
 def shards(store: Path) -> Iterator[tuple[Path, NDArray[Any]]]:
-    """Yield each whole ark, with its index."""
+    """Yield each completely written ark, with its index."""
     for ark in sorted(store.glob("*.ark")):
         if ark.with_suffix(".npy").exists():
             yield ark, np.load(ark.with_suffix(".npy"))
@@ -96,7 +96,7 @@ def shards(store: Path) -> Iterator[tuple[Path, NDArray[Any]]]:
 
 class AudioStore:
     def __init__(self, folder: Path, plans: Path) -> None:
-        """`plans` is a folder of one experiment's own, where its jobs find their work."""
+        """`plans` is the experiment's own folder for the task files that its jobs read."""
         self._folder, self._plans = folder, plans
         self._owner = digest(plans.parent.name)[:6]  # so that no two experiments write one shard
 
@@ -113,7 +113,7 @@ class AudioStore:
         return Located(arks, owners[places], entries[places])
 
     def plan(self, clips: Sequence[Clip], keys: Keys, max_jobs: int) -> int:
-        """Deal the clips that are not stored to jobs, by recording. Returns the number of jobs."""
+        """Split the unstored clips among jobs by recording, and return the number of jobs."""
         _, distinct = np.unique(keys, return_index=True)
         missing = distinct[self.locate(keys[distinct]).ark < 0].tolist()
         members = defaultdict(list)
@@ -139,7 +139,7 @@ class AudioStore:
         return jobs
 
     def fill(self, job: int) -> None:
-        """Do the work that `plan` dealt to a job. Jobs count from 1."""
+        """Decode and store the clips that `plan` assigned to a job. Jobs count from 1."""
         tasks = self._plans / f"{job}.tasks"
         name, failures, notes = file_digest(tasks), dict[int, str](), list[tuple[str, str]]()
         pieces = _pieces(tasks, failures, notes)
@@ -150,11 +150,11 @@ class AudioStore:
         write_record(tasks.with_suffix(".json"), {"failures": failures, "notes": notes})
 
     def failures(self) -> dict[int, str]:
-        """Why the jobs could not store a clip, by its key. The next plan tries these again."""
+        """Return why each failed clip was not stored, by its key. The next plan retries these."""
         return {int(k): why for record in self._records() for k, why in record["failures"].items()}
 
     def notes(self) -> list[tuple[str, str]]:
-        """Return what the jobs noticed in decoding: each time, a file and a remark."""
+        """Return the (file, remark) pairs that the jobs recorded while decoding."""
         return sorted(
             {(file, said) for record in self._records() for file, said in record["notes"]}
         )
@@ -163,7 +163,7 @@ class AudioStore:
         return (read_record(tasks.with_suffix(".json")) for tasks in self._plans.glob("*.tasks"))
 
     def _write_shard(self, path: Path, pieces: Iterator[tuple[int, Pcm]]) -> None:
-        """Takes from `pieces` until the shard is full."""
+        """Write clips from `pieces` until the shard is full, then its fingerprints and index."""
         entries: list[tuple[int, int, int, int, float, float]] = []
         peaks = [fingerprint(np.zeros(0), 0)]
         with atomically(path) as partial, open(partial, "wb") as ark:
@@ -213,6 +213,6 @@ def _signatures(recording: Recording) -> list[str]:
 
 
 def _level(samples: Pcm) -> tuple[float, float]:
-    sizes = np.abs(samples).view(np.uint16)  # as int16, the size of -32768 would be negative
+    sizes = np.abs(samples).view(np.uint16)  # as int16, abs(-32768) would be negative
     peak = int(sizes.max())
     return peak / FULL_SCALE, np.count_nonzero(sizes > int(0.9 * peak)) / len(sizes)

@@ -1,4 +1,4 @@
-"""What a speech engineer would look at in a corpus before training on it."""
+"""Compute a corpus's statistics and find its suspect clips, for inspection before training."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from asrtune.scoring.normalise import sentence_key
 SPREAD = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
 RARE_BELOW = 4  # occurrences
 _SILENT_BELOW_DB = -50
-_CLIPPED_SHARE = 0.03  # of samples near the peak; in natural speech it is under 0.01
+_CLIPPED_SHARE = 0.03  # the share of samples near the peak; natural speech has under 0.01
 _MAX_LETTERS_PER_SECOND = 40
 _FAST, _SLOW = 3, 1 / 5  # times the usual rate of the language
 _SLOW_FROM_SECONDS = 5  # a shorter clip may be one word and its margins
@@ -43,7 +43,7 @@ def characters(utterances: Sequence[Utterance]) -> Counter[str]:
 
 
 def suspects(utterances: Sequence[Utterance], folder: Path) -> dict[str, str]:
-    """Why a clip of the set in `folder` is likely to be mislabelled. A colon leads the details."""
+    """Return `reason: details` by id, for the clips in `folder` that are likely mislabelled."""
     found = dict(_conflicts(utterances)) | dict(_odd_rates(utterances))
     if levels := dict(_odd_levels(folder / "utt2level")):
         found |= {u.id: levels[u.id] for u in utterances if u.id in levels and u.text}

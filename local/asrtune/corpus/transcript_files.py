@@ -1,4 +1,4 @@
-"""The files that `asrtune score` and `compare` take: texts by id, or just one on each line."""
+"""Read the transcripts for `asrtune score` and `compare`: texts by id, or one text per line."""
 
 import os
 import re
@@ -13,13 +13,13 @@ from asrtune.corpus.rows import Corpus
 from asrtune.errors import UserError
 from asrtune.text import clean, read_lines
 
-Form = Literal["kaldi", "lines"]  # the two that content cannot always tell apart
+Form = Literal["kaldi", "lines"]  # the two formats that cannot always be told apart by content
 
 _TRN = re.compile(r"(.*?)\s*\(([^\s()]+)\)\s*")
 _TIME = r"\s+(\d+(?:\.\d*)?(?:e-?\d+)?)"
 _CTM = re.compile(rf"\s*(\S+)\s+\S{{1,2}}{_TIME}{_TIME}\s+(\S+)(?:\s+\S+)?\s*")
 _LIKE_AN_ID = re.compile(r"[\d_/\\]|\w-\w|^[a-z]$")
-_OUTPUTS = (".txt", ".json", ".srt", ".vtt")  # of `asrtune transcribe --out`, the plainest first
+_OUTPUTS = (".txt", ".json", ".srt", ".vtt")  # from `asrtune transcribe --out`, simplest first
 
 
 class TranscriptLine(NamedTuple):
@@ -32,15 +32,15 @@ class TranscriptLine(NamedTuple):
 class Transcripts(NamedTuple):
     texts: dict[str, str]
     speakers: dict[str, str]
-    has_ids: bool = True  # else the keys are the numbers of the lines
+    has_ids: bool = True  # if false, the keys are line numbers
 
 
 def read_transcript_file(
     path: Path, encoding: str, form: Form | None = None, references: Transcripts | None = None
 ) -> Transcripts:
-    """The form is told by the suffix and the content, unless it is given.
+    """Read transcripts, detecting the format from the suffix and content unless `form` is given.
 
-    With `references`, the file has hypotheses for those, which helps to tell whether it has ids.
+    For a file of hypotheses, pass their `references`, which help to detect whether it has ids.
     """
     if path.is_dir():
         return _by_id(path, _folder(path, encoding))
@@ -62,7 +62,7 @@ def read_transcript_file(
 
 
 def _marked(lines: Sequence[tuple[int, str]]) -> list[TranscriptLine]:
-    """Read the forms that show themselves on every line: CTM, trn, and a path before a tab."""
+    """Parse CTM, trn or `path<TAB>text` lines. Return [] unless all lines are in one of these."""
     lines = [(n, line) for n, line in lines if not line.startswith(";;")]
     if words := _all_match(_CTM, lines):
         by_clip = defaultdict(list)
@@ -96,10 +96,10 @@ def _are_ids(words: Sequence[str]) -> bool:
 
 
 def _guess(path: Path, first_words: Sequence[str], references: Transcripts | None) -> Form:
-    """Tell whether lines begin with ids, or stop where that is in doubt.
+    """Guess whether the lines begin with ids, and raise `UserError` if that is ambiguous.
 
-    Words such as `utt1` are ids, and so are any in a Kaldi `text` file. A word that comes twice is
-    none, and nor is one with a comma.
+    Words such as `utt1` are ids, as is every first word in a Kaldi `text` file. A word that repeats
+    or has a comma is not an id.
     """
     if references and references.has_ids:
         is_bare_text = len(references.texts) == len(first_words) == 1
@@ -118,7 +118,7 @@ def _guess(path: Path, first_words: Sequence[str], references: Transcripts | Non
 
 
 def _folder(folder: Path, encoding: str) -> Iterator[TranscriptLine]:
-    """A file for each recording, with its text alone."""
+    """Read a folder that has one transcript file per recording, with no id in the file."""
     files = [file for file in sorted(folder.rglob("*")) if file.is_file()]
     suffix = next((s for s in _OUTPUTS if any(f.suffix.lower() == s for f in files)), None)
     if not suffix:
@@ -160,7 +160,7 @@ def _by_id(path: Path, entries: Iterable[TranscriptLine], keep_ids: bool = False
 
 
 def _plain_ids(names: list[str]) -> list[str]:
-    """Recordings go by their stems, as in data/. Where those repeat, their folders count too."""
+    """Shorten audio paths to their stems, as in data/. Keep the folders if stems collide."""
     if not all(map(has_audio_suffix, names)):
         return names
     if len(set(stems := ["_".join(stem(name).split()) for name in names])) == len(set(names)):

@@ -1,5 +1,5 @@
-"""From a linguist's or an archive's annotation file to who said what, and when.
+"""Extract speakers, words and times from ELAN, Praat, CHAT and STM annotation files.
 
-`parse` gives the tiers of a file, `tiers` chooses those that are the transcript, and `words`
-takes the transcribers' marks out of their text.
+`parse` reads the tiers of a file. `tiers` chooses those that are the transcript, and removes the
+transcribers' marks from their text.
 """

@@ -1,4 +1,4 @@
-"""The tiers of an ELAN, Praat, CHAT or STM file. Each parser's library is imported when used."""
+"""Parse the tiers of an ELAN, Praat, CHAT or STM file. Each library is imported on first use."""
 
 import re
 from collections import defaultdict
@@ -20,8 +20,8 @@ _STM_UNSCORED = ("ignore_time_segment_in_scoring", "inter_segment_gap")
 
 
 class Interval(NamedTuple):
-    line: int  # in the file, or where a format has no lines to speak of, its place in its tier
-    start: float | None  # None, where it was never aligned
+    line: int  # the line number, or the position in the tier if the format is not line-based
+    start: float | None  # None if it was never aligned with the audio
     end: float | None
     text: str
 
@@ -29,10 +29,10 @@ class Interval(NamedTuple):
 class Tier(NamedTuple):
     name: str
     intervals: list[Interval]
-    speaker: str = ""  # if the file says so, apart from the tier's name
-    kind: str = ""  # likewise for what the tier holds
+    speaker: str = ""  # set if the file states it separately from the tier's name
+    kind: str = ""  # the type of content, also only if stated separately
     media: tuple[str, ...] = ()  # the names that the file gives its recording, the likeliest first
-    channel: int | None = None  # from 0
+    channel: int | None = None  # counted from 0
 
 
 def is_annotations(path: Path) -> bool:
@@ -40,12 +40,12 @@ def is_annotations(path: Path) -> bool:
 
 
 def is_all_speech(path: Path) -> bool:
-    """Whether the format itself says that every tier is a speaker's transcript."""
+    """Return whether the file's format makes every tier a speaker's transcript."""
     return path.suffix.lower() in (".cha", ".stm")
 
 
 def read_tiers(path: Path, encoding: str, corpus: Corpus) -> list[Tier]:
-    """Bad lines go to `corpus`. A file that is not of its format raises `BadRow`."""
+    """Return a file's tiers, adding bad lines to `corpus`. Raise `BadRow` if it is unparsable."""
     name, parse = _PARSERS[path.suffix.lower()]
     lines = list(read_lines(path, encoding))
     try:
@@ -88,7 +88,7 @@ def _elan(lines: list[str], path: Path, corpus: Corpus) -> Iterator[Tier]:
 def _praat(lines: list[str], path: Path, corpus: Corpus) -> Iterator[Tier]:
     from rustling.textgrid import IntervalTier, TextGrid
 
-    # The parser reads only labels of one line and in ASCII, so they pass through it escaped.
+    # The parser accepts only single-line ASCII labels, so they are percent-encoded for it.
     text = _QUOTED.sub(lambda label: f'"{quote(label[1])}"', "\n".join(lines).strip())
     (tiers,) = TextGrid.from_strs([text]).tiers()
     for tier in (tier for tier in tiers if isinstance(tier, IntervalTier)):
@@ -98,7 +98,7 @@ def _praat(lines: list[str], path: Path, corpus: Corpus) -> Iterator[Tier]:
 
 
 def _chat(lines: list[str], path: Path, corpus: Corpus) -> Iterator[Tier]:
-    """The text is what was audible, with fillers and repetitions, and without corrections."""
+    """Yield a tier per speaker, with the words as spoken: fillers, repetitions, no corrections."""
     from rustling.chat import CHAT
 
     chat = CHAT.from_strs(["\n".join(lines)], strict=False, mor_tier=None, gra_tier=None)
@@ -113,12 +113,12 @@ def _chat(lines: list[str], path: Path, corpus: Corpus) -> Iterator[Tier]:
         text = re.sub(r"\s+(?=[,.?!])", "", words)
         span = min(times, default=None), max(times, default=None)
         tiers[utterance.participant].append(Interval(number, *span, text))
-    for code, intervals in tiers.items():  # CHI is another child in each file
+    for code, intervals in tiers.items():  # a code such as CHI is a new person in each file
         yield Tier(str(code), intervals, f"{path.stem}_{code}", media=media)
 
 
 def _stm(lines: list[str], path: Path, corpus: Corpus) -> Iterator[Tier]:
-    """Each line is `file channel speaker start end [<labels>] words`. Channels count from 1."""
+    """Parse `file channel speaker start end [<labels>] words` lines. Channels count from 1."""
     tiers = defaultdict(list)
     for number, line in enumerate(lines, 1):
         if not line.strip() or line.lstrip().startswith(";;"):

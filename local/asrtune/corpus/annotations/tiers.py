@@ -1,4 +1,4 @@
-"""Which tiers of an annotation file are the transcript, and where their speakers overlap."""
+"""Choose an annotation file's transcript tiers, clean their text, and find overlapping speech."""
 
 import re
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ _SOMETHING_ELSE = {
     "gestures", "noise", "events", "phone", "phones", "phoneme", "phonemes", "phonetic", "ipa",
     "syllable", "syllables", "word", "words", "mau", "kan",
 }  # fmt: skip
-_MAX_SHARED_SHARE = 0.5  # of a tier's time. Speakers take turns, and layers of one speaker do not
-_OVERLAP_SECONDS = 0.2  # as at the edges of subtitles
+_MAX_SHARED_SHARE = 0.5  # of a tier's time; two speakers overlap less than two tiers of one do
+_OVERLAP_SECONDS = 0.2  # overlap that is tolerated, as between subtitle cues
 _SAMPLE_CHARACTERS = 60
 _UNKNOWN_WORDS = re.compile(
     r"(?<!\w)(?:xxx+|yyy|www(?!\.\w))(?!\w)|\(\(\s*\)\)|\(\?+\)|\?{3,}"
@@ -36,7 +36,7 @@ _SILENCE = {"sil", "sp", "spn", "pau"}  # as aligners label it
 
 
 def choose_tiers(tiers: Sequence[Tier], patterns: Sequence[str], path: Path) -> list[Tier]:
-    """Return those that `patterns` name, or else those that are clearly the speakers' words."""
+    """Return the tiers that match `patterns`, or else those that are clearly the transcript."""
     tiers = [tier for tier in tiers if any(item.text.strip() for item in tier.intervals)]
     if patterns:
         chosen = named(tiers, patterns)
@@ -62,19 +62,19 @@ def named(tiers: Sequence[Tier], patterns: Sequence[str]) -> list[Tier]:
 
 
 def overlapping(spans: Sequence[tuple[float, float]]) -> set[int]:
-    """Return the places in `spans` of those that share more than their edges with another."""
+    """Return the indices of the spans that overlap another by more than just their edges."""
     found, open_spans = set[int](), list[int]()
     for n in sorted(range(len(spans)), key=spans.__getitem__):
         start, end = spans[n]
         open_spans = [m for m in open_spans if spans[m][1] - start > _OVERLAP_SECONDS]
-        if open_spans and end > start:  # even a short word, within another's turn, is heard there
+        if open_spans and end > start:  # even a short word inside another's turn is an overlap
             found |= {n, *open_spans}
         open_spans.append(n)
     return found
 
 
 def _words_naming(tier: Tier) -> set[str]:
-    """What follows an @ is a speaker, whose initials could spell anything."""
+    """Return the words of a tier's name and kind, less `@speaker`, which could match anything."""
     return set(re.findall(r"[^\W\d_]+", f"{tier.name.partition('@')[0]} {tier.kind}".lower()))
 
 
@@ -98,9 +98,9 @@ def _sample(tier: Tier) -> str:
 
 
 def without_marks(text: str) -> str:
-    """Return the words that were said, or nothing if there are none.
+    """Return the spoken words without the transcribers' marks, or "" if there are none.
 
-    Raises `LeftOut` where the transcriber could not make out a word, as its text would lack it.
+    Raise `LeftOut` if a word is marked unintelligible, since the transcript would lack it.
     """
     if mark := _UNKNOWN_WORDS.search(text):
         raise LeftOut(f"a word could not be made out: {mark[0]}")

@@ -1,7 +1,7 @@
-"""Audio in any container, as a stream of 16 kHz mono samples.
+"""Decode audio in any container into a stream of 16 kHz mono samples.
 
-`tracks` chooses the track, `timeline` places its frames where a player would, and `mixing` makes
-one channel of them. This package imports PyAV, so it is imported only where a file is opened.
+`tracks` chooses the track, `timeline` places its frames where a player would, and `mixing` converts
+them to mono. This package imports PyAV, so import it only where a file is opened.
 """
 
 import os
@@ -31,10 +31,10 @@ _OPENING = {
 def decode(
     path: str | Path, channel: int = ALL_CHANNELS, lang: str = "", notes: list[str] | None = None
 ) -> Iterator[Pcm]:
-    """Yield blocks of 30 s, and then the rest. Among several tracks, `lang`'s is preferred.
+    """Yield the audio in 30 s blocks, then the rest. Of several tracks, prefer the one in `lang`.
 
-    What the user should know of the file is added to `notes`. If it ends before its header says,
-    all that it has is yielded, and then `CutShort` is raised.
+    Remarks for the user are appended to `notes`. If the file is shorter than its header says, all
+    its audio is yielded, and then `CutShort` is raised.
     """
     notes = [] if notes is None else notes
     try:
@@ -54,15 +54,15 @@ def decode(
 
 
 def stated_seconds(path: Path) -> float:
-    """As its header has it, which is good enough for a progress bar."""
-    if path.is_file():  # looking into a pipe would empty it
+    """Return the duration in the file's header, or 0. It is accurate enough for a progress bar."""
+    if path.is_file():  # reading a pipe would consume it
         with suppress(av.FFmpegError), _open(path) as container:
             return (container.duration or 0) / av.time_base
     return 0
 
 
 def _open(path: str | Path) -> av.container.InputContainer:
-    # Each packet of a WAV costs Python some time, but the first is searched, at a cost by its size.
+    # Large WAV packets save time in Python, but make probing the first packet slower.
     is_long = os.path.isfile(path) and os.path.getsize(path) > _LONG_FILE_BYTES
     options = _OPENING | {"max_size": "65536" if is_long else "8192"}
     return av.open(f"file:{path}", "r", container_options=options, metadata_errors="replace")
@@ -82,7 +82,7 @@ def _in_blocks(parts: Iterator[Pcm]) -> Iterator[Pcm]:
 
 
 def _goes_past_the_limit(path: str | Path) -> bool:
-    """By seeking there, since a header may lie."""
+    """Return whether audio exists past the length limit. Seek there, as the header may be wrong."""
     limit = MAX_RECORDING_HOURS * 3600
     if Path(path).is_file():
         with suppress(av.FFmpegError), _open(path) as container:

@@ -1,4 +1,4 @@
-"""From a track's frames, of any rate and layout, to one channel at 16 kHz."""
+"""Convert a track's frames, of any sample rate and channel layout, to 16 kHz mono."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from asrtune.corpus.audio import SAMPLE_RATE, Pcm
 from asrtune.corpus.rows import ALL_CHANNELS, FIRST_OR_SECOND_CHANNEL, BadRow
 
-_CHUNK_SECONDS = 3  # a longer one falls out of the processor's cache
+_CHUNK_SECONDS = 3  # a longer chunk does not fit in the CPU cache
 _ANALYSIS_RATE = 4000
 _FAINT_SHARE = 0.01  # of the strongest channel's power, below which a channel may be lost
 _SILENT_POWER = 1e-8
 _ALIKE_CORRELATION = 0.2
-_LEAST_SHARE = 0.3  # of its equal share of the mix, that a channel must keep
+_LEAST_SHARE = 0.3  # the fraction of an equal share of the mix that each channel must keep
 
 Floats = NDArray[np.float32]
 
@@ -37,14 +37,14 @@ def mono_samples(timeline: Iterable[av.AudioFrame | float], channel: int) -> Ite
 
 
 def _kind(item: av.AudioFrame | float) -> tuple[int, str, str] | None:
-    """A resampler takes frames of one kind, and a file may change it half-way."""
+    """Return a frame's rate, format and layout: fixed for a resampler, but not within a file."""
     if isinstance(item, float):
         return None
     return item.sample_rate, item.format.name, item.layout.name
 
 
 def _chunks(timeline: Iterable[av.AudioFrame | float]) -> Iterator[av.AudioFrame | float]:
-    """Join frames into a few long ones, since each costs Python the same time."""
+    """Join frames into a few long ones, since Python's overhead is per frame."""
     for kind, run in groupby(timeline, _kind):
         if not kind:
             yield from run
@@ -80,7 +80,7 @@ def _silence(seconds: float) -> Iterator[Pcm]:
 
 
 def _narrowed(frame: av.AudioFrame, channel: int) -> av.AudioFrame:
-    """Return one channel; or all, if FFmpeg's mix keeps their speech; or else a mix that does."""
+    """Select `channel`, or keep all for FFmpeg to mix, or mix here if FFmpeg would lose speech."""
     count = frame.layout.nb_channels
     if channel == FIRST_OR_SECOND_CHANNEL and count > 1:
         raise BadRow(f"channel 1 may be the first or the second of {count}: write A or B")
@@ -91,7 +91,7 @@ def _narrowed(frame: av.AudioFrame, channel: int) -> av.AudioFrame:
     planes = _planes(frame)
     if channel != ALL_CHANNELS:
         return _frame(planes[channel], frame.format.packed.name, frame.sample_rate)
-    # Differences favour the band of speech, so that a subwoofer's rumble does not count.
+    # Differencing emphasises the speech band, so that a subwoofer's rumble does not count.
     step = max(frame.sample_rate // _ANALYSIS_RATE, 1)
     changes = np.diff(_as_floats(np.array([plane[::step] for plane in planes])))
     covariance = changes @ changes.T / max(changes.shape[1], 1)
@@ -108,9 +108,9 @@ def _narrowed(frame: av.AudioFrame, channel: int) -> av.AudioFrame:
 
 
 def _signs(covariance: Floats) -> NDArray[np.int64]:
-    """Return the signs with which the channels that carry the strongest sound add up.
+    """Return +1 or -1 per channel, so that those carrying the strongest sound do not cancel.
 
-    The first of those keeps its own sign, so the mix does not turn over between two chunks.
+    The first of those channels gets +1, so the mix's polarity does not flip between chunks.
     """
     powers = covariance.diagonal()
     shared = covariance[powers.argmax()]
@@ -120,8 +120,7 @@ def _signs(covariance: Floats) -> NDArray[np.int64]:
 
 @cache
 def _usual_weights(layout: str) -> Floats | None:
-    """Measure how much of each channel FFmpeg's mix takes. It leaves some out, such as a
-    subwoofer's, and has no mix for some numbers of channels."""
+    """Measure each channel's weight in FFmpeg's downmix (0 for an LFE), or None if it has none."""
     count = av.AudioLayout(layout).nb_channels
     one_at_a_time = np.eye(count, dtype=np.int16) << 14  # at half of full scale
     try:

@@ -1,4 +1,4 @@
-"""A track's frames at the times at which a player plays them, and whether any are missing."""
+"""Place a track's frames at their playback times, and detect missing or damaged audio."""
 
 import os
 import re
@@ -12,26 +12,26 @@ from asrtune.corpus.rows import BadRow, CutShort
 
 # In other formats, a frame's time is only the count of the samples before it.
 _WITH_A_CLOCK = {"avi", "flv", "matroska", "mov", "mpeg", "mpegts", "ogg"}
-_BROADCAST = {"mpeg", "mpegts"}  # whose clock may jump where two recordings are joined
+_BROADCAST = {"mpeg", "mpegts"}  # their timestamps may jump where two recordings are joined
 _WITH_A_LENGTH = {"flac", "matroska", "mov", "mp3", "nistsphere"}
 _JITTER_SECONDS, _START_JITTER_SECONDS = 0.1, 0.03
-_MAX_OVERLAP_SECONDS = 1  # a clock that goes back further has been restarted
+_MAX_OVERLAP_SECONDS = 1  # timestamps that go back further have been restarted
 _MAX_BROADCAST_GAP_SECONDS = 10  # as in FFmpeg
 _MP3_HEADER_BYTES = 1500  # the frame before the first, in which an encoder states the length
 _MP3_SIZE = re.compile(rb"(?:(?:Xing|Info).{8}|VBRI.{6})(.{4})", re.DOTALL)
-_UNKNOWN_SIZE = 0x7F00_0000  # from here up, it is what a program writes to a pipe
+_UNKNOWN_SIZE = 0x7F00_0000  # sizes from here up are placeholders, written when piping
 
 
 class Timeline:
-    """Iterating gives the frames, with a number of seconds wherever silence belongs."""
+    """An iterable of a track's frames, with a float number of seconds for each silent gap."""
 
     def __init__(self, container: Any, track: Any) -> None:
         self._container, self._track = container, track
         self._format = container.format.name.partition(",")[0]
-        self._origin = max(container.start_time or 0, 0) / av.time_base  # on the file's clock
-        self._seconds = 0.0  # given out so far
-        self._damaged: list[float] = []  # where
-        self._first: Any = None  # packet
+        self._origin = max(container.start_time or 0, 0) / av.time_base  # the timestamp of 0 s
+        self._seconds = 0.0  # the duration yielded so far
+        self._damaged: list[float] = []  # the time of each damaged packet
+        self._first: Any = None  # the first packet that is not empty
         self._last: Any = None
 
     def __iter__(self) -> Iterator[av.AudioFrame | float]:
@@ -65,7 +65,7 @@ class Timeline:
             raise CutShort(f"audio is cut short: it ends at {self._seconds:.1f} s of {whole:.1f} s")
 
     def _frames(self, has_clock: bool) -> Iterator[av.AudioFrame | float]:
-        """A damaged packet costs only itself. Where there is a clock, that shows the gap."""
+        """Yield frames, replacing a damaged packet with silence unless timestamps show the gap."""
         any_decoded = False
         for packet in self._container.demux(self._track):
             if packet.size:  # the last is empty, and only flushes the decoder
@@ -121,7 +121,7 @@ class Timeline:
         return missing
 
     def _stated_seconds(self) -> float:
-        """Matroska states only the whole file's, unless a track has a tag."""
+        """Return the track's stated duration. Matroska has only the file's, except in tags."""
         track, container = self._track, self._container
         if self._format != "matroska":
             return float((track.duration or 0) * track.time_base)

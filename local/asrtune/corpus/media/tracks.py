@@ -1,4 +1,4 @@
-"""Which of a file's audio tracks to decode."""
+"""Choose which of a file's audio tracks to decode."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Readers for the forms that corpora come in. Each makes `Row`s, and reads no audio."""
+"""Readers for each supported corpus format. A reader returns `Row`s, and decodes no audio."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ from asrtune.language import is_same
 
 
 def read_corpus(sources: Sequence[tuple[Source, str]], lang: str, options: ReadOptions) -> Corpus:
-    """Each source comes with the split that it was given as, if any. `lang` is the default."""
+    """Read and merge (source, split given for it or "") pairs. `lang` is the default language."""
     corpus = Corpus()
     for number, (source, given) in enumerate(sources):
         told = options._replace(lang=source.lang, default_lang=lang, split=given)
@@ -60,7 +60,7 @@ def _read(location: str, options: ReadOptions) -> Corpus:
 
 
 def _final_splits(named: set[str], given: str, alone: bool) -> dict[str, str]:
-    """An only corpus that is all one split is to be split anew. A lone test set is `test`."""
+    """Rename splits: a sole corpus's only split to "" (split anew), a lone test set to `test`."""
     if given or (alone and len(named) == 1):
         return dict.fromkeys(named, given)
     tests = list(filter(is_test, named))

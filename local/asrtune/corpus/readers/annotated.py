@@ -1,4 +1,4 @@
-"""Recordings with an ELAN, Praat, CHAT or STM file. Each stretch of a speaker's words is a clip."""
+"""Read recordings with an ELAN, Praat, CHAT or STM file. Each speaker's turn becomes a clip."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,11 +20,11 @@ class Turn(NamedTuple):
     recording: Recording
     speaker: str
     interval: Interval
-    is_wanted: bool = True  # else it only shows that somebody is speaking
+    is_wanted: bool = True  # if false, it is used only to detect overlapping speech
 
 
 def read_annotated(paths: Sequence[Path], speaker: str, options: ReadOptions) -> Corpus:
-    """`speaker` is for a file with one tier, which names none."""
+    """Read annotation files. `speaker` is used for a file whose only tier names no speaker."""
     corpus, used, unused = Corpus(), dict[str, None](), dict[str, None]()
     for path in paths:
         with corpus.rejecting(path, 1):
@@ -55,7 +55,7 @@ def read_annotated(paths: Sequence[Path], speaker: str, options: ReadOptions) ->
 
 
 def add_turns(turns: Iterable[Turn], path: Path, corpus: Corpus, options: ReadOptions) -> None:
-    """Make a row of each turn that has words, unless another speaker is heard during it."""
+    """Add a row to `corpus` for each turn that has words, unless it overlaps another turn."""
     by_recording = defaultdict(list)
     for turn in filter(_has_speech, turns):
         by_recording[turn.recording].append(turn)
@@ -85,7 +85,7 @@ def _has_speech(turn: Turn) -> bool:
 
 
 def _recording(path: Path, tier: Tier, options: ReadOptions) -> Recording:
-    """Find the recording that the file names, or else one of the file's own name, near to it."""
+    """Search nearby folders for the recording that the file names, or else one with its stem."""
     names = [*tier.media, *(PureWindowsPath(name).name for name in tier.media)]
     names += [path.stem] * (tier.channel is None)  # an STM file may cover many recordings
     for name in names:

@@ -1,4 +1,4 @@
-"""Audio with its transcript beside it: in a file of the same name, or as LibriSpeech lists them."""
+"""Read audio whose transcript is beside it, in a file of the same name or a LibriSpeech list."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def is_transcript(path: Path) -> bool:
 
 
 def read_beside(files: Sequence[Path], speaker: str, options: ReadOptions) -> Corpus:
-    """`files` are those of one folder."""
+    """Pair the audio files of one folder with the transcripts or subtitles among `files`."""
     audio = [file for file in files if has_audio_suffix(file.name)]
     listings = [file for file in files if file.name.lower().endswith(_LISTING)]
     corpus = Corpus()
@@ -36,7 +36,7 @@ def read_beside(files: Sequence[Path], speaker: str, options: ReadOptions) -> Co
             Rejection(file, 1, f"no transcript: not in {listings[0].name}") for file in unnamed
         )
     elif audio:
-        subtitled = subtitles_of(files)  # which outrank a transcript without times
+        subtitled = subtitles_of(files)  # these take priority over untimed transcripts
         corpus = read_subtitled(subtitled, speaker, options)
         done = {name for file in subtitled for name in (file.stem, file.name)}
         texts = [f for f in files if f.suffix.lower() in _SUFFIXES and f.stem not in done]
@@ -65,9 +65,9 @@ def _read_pairs(
     corpus: Corpus,
     options: ReadOptions,
 ) -> None:
-    """The transcript of a.wav is a.txt, a.wav.txt or a.lab, in any case.
+    """Add a row for each a.wav that has an a.txt, a.wav.txt or a.lab, in upper or lower case.
 
-    Those whose stems are in `timit` begin with two sample numbers, which are no words.
+    A transcript whose stem is in `timit` begins with two sample numbers, which are removed.
     """
     by_name = {clean(text.name).lower(): text for text in texts}
     exact, used = {text.name: text for text in texts}, dict[Path, Path]()

@@ -1,4 +1,4 @@
-"""Parquet and Arrow tables, as Hugging Face data sets are stored."""
+"""Read Parquet and Arrow tables, the formats of Hugging Face data sets."""
 
 from collections.abc import Iterator
 from itertools import islice, repeat
@@ -51,7 +51,7 @@ def _read(path: Path, file: ArrowFile, options: ReadOptions) -> Corpus:
 
 
 def _roles(path: Path, file: ArrowFile, options: ReadOptions) -> dict[str, str]:
-    """Embedded audio outranks a column of paths, which were those of the publisher's disk."""
+    """Map roles to column names. Prefer embedded audio, as paths refer to the publisher's disk."""
     header = file.schema.names
     embedded = [n for n, field in enumerate(file.schema) if _audio_parts(field)[0]]
     named = [n for n in columns.matches("audio", header, options) if n in embedded]
@@ -74,7 +74,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 
 def _audio_parts(field: pa.Field) -> tuple[str, str]:
-    """What in a column holds the audio itself, and what its path. Either may be empty."""
+    """Return the names of a column's audio data field and its path field. Either may be empty."""
     if pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type):
         return field.name, ""
     if not pa.types.is_struct(field.type):

@@ -1,4 +1,4 @@
-"""Which column of a table is which, by their names."""
+"""Identify the role of each table column (audio, text, speaker and so on) by its name."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.errors import UserError
 from asrtune.text import clean
 
-Columns = dict[str, int]  # by role
+Columns = dict[str, int]  # each role's column index
 NEEDED = ("audio", "text")
 CHOOSABLE = (*NEEDED, "text_ctc")
 TIMES = ("start", "end", "start_ms", "end_ms")
 
-# For a needed role, two of its names in one table are a doubt. For the others, the first wins.
+# Two matching columns are an error for a `NEEDED` role. For other roles, the earlier name wins.
 _NAMES = {
     "audio": "audio path file file_name file_path audio_path audio_file audio_filepath "
     "audio_filename wav wav_path wav_file wav_filename speech speech_path",
@@ -36,7 +36,7 @@ _UNNORMALISED = ("raw_transcription", "raw_text")  # these keep case and punctua
 
 
 def matches(role: str, header: Sequence[str], options: ReadOptions) -> list[int]:
-    """The columns that are named for `role`, the likeliest first."""
+    """Return the indices of the columns whose names fit `role`, the likeliest first."""
     names = list(map(_plain, header))
 
     def among(wanted: Sequence[str]) -> list[int]:
@@ -55,7 +55,7 @@ def chosen(role: str, options: ReadOptions) -> str | None:
 def by_name(
     header: Sequence[str], options: ReadOptions, place: str, known: Columns | None = None
 ) -> Columns:
-    """`known` holds roles that are already settled. A needed role may still be missing."""
+    """Return each role's column, adding to those `known`. A needed role may still be missing."""
     columns = dict(known or {})
     for role in _NAMES:
         found = [n for n in matches(role, header, options) if n not in columns.values()]

@@ -1,4 +1,4 @@
-"""CSV and its relatives."""
+"""Read CSV, TSV and other delimited text, detecting the separator."""
 
 import csv
 import re
@@ -14,7 +14,7 @@ from asrtune.corpus.readers.table import read_grid
 from asrtune.corpus.rows import Corpus
 from asrtune.text import MAX_LINE_CHARACTERS, read_lines
 
-SEPARATORS = "\t|;,"  # where several would do, the one least likely to stand in a transcript
+SEPARATORS = "\t|;,"  # a tie goes to the first, which is the least likely to be in a transcript
 _MAX_LINES_IN_A_ROW = 100
 
 csv.field_size_limit(MAX_LINE_CHARACTERS)
@@ -38,7 +38,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Corpus:
 
 
 def _quoted(text: str, separator: str) -> list[str] | None:
-    """The cells, if every quote that opens one also closes it."""
+    """Parse a line as CSV. Return None if a quote opens a cell but does not close it."""
     # The csv module allows no space between a closing quote and the separator, but people do.
     for spelling in (text.rstrip(" "), re.sub(f'" +(?={re.escape(separator)})', '"', text)):
         try:
@@ -52,7 +52,7 @@ def _quoted(text: str, separator: str) -> list[str] | None:
 
 
 def split_cells(text: str, separator: str) -> list[str]:
-    """Quotes that do not enclose a cell are part of its text."""
+    """Split a line into cells. Quotes that do not enclose a cell stay in its text."""
     return ('"' in text and _quoted(text, separator)) or _bare(text, separator)
 
 
@@ -63,9 +63,9 @@ def _bare(text: str, separator: str) -> list[str]:
 def read_records(
     lines: Iterator[tuple[int, str]], separator: str, layout: TableLayout
 ) -> Iterator[Record]:
-    """A quoted cell may go on over line ends, but never over another row's audio file.
+    """Yield each record. A quoted cell may span lines, but not one with another row's audio file.
 
-    That tells a spreadsheet's cell of several lines from a sentence with an unclosed quote.
+    That rule distinguishes a multi-line cell from a sentence with an unclosed quote.
     """
     ahead: deque[tuple[int, str]] = deque()
     while line := ahead.popleft() if ahead else next(lines, None):
@@ -82,7 +82,7 @@ def read_records(
 def _continued(
     text: str, ahead: deque[tuple[int, str]], separator: str, layout: TableLayout
 ) -> list[str] | None:
-    """The cells of a row that goes on in the lines `ahead`, from which those are then taken."""
+    """Return the cells of a row that continues in `ahead`, consuming those lines, or None."""
     column = layout.columns["audio"]
     before = _bare(text, separator)
     for count, (_, more) in enumerate(ahead, 1):
@@ -97,7 +97,7 @@ def _continued(
 
 
 def _is_row(line: str, separator: str, column: int, before: list[str]) -> bool:
-    """Whether both it and the line `before` have an audio file, or a bare id, in `column`."""
+    """Return whether `line` and the row `before` both have an audio file or id in `column`."""
     cells = _bare(line, separator)
     if column >= min(len(cells), len(before)):
         return False

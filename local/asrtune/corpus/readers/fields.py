@@ -1,4 +1,4 @@
-"""One record's fields, as typed, into a Row."""
+"""Convert one record's text fields into a `Row`."""
 
 import re
 import sys
@@ -64,7 +64,7 @@ def make_row(
 
 @lru_cache(maxsize=1024)
 def split_named(name: str) -> str:
-    """The split that a cell, a file or a folder is named for: `test-other` gives `test_other`."""
+    """Return the split that a cell, file or folder names, or "": `test-other` is `test_other`."""
     words = re.findall(r"[^\W\d_]+|\d+", unicodedata.normalize("NFKC", name).lower())
     for n, word in enumerate(words):
         if split := _SPLIT_WORDS.get(word.removesuffix("set")):
@@ -83,16 +83,16 @@ def _language(cell: str) -> str:
 
 
 def _refuse_translation(spoken: str, written: str) -> None:
-    """In NeMo's manifests for Canary, two languages that differ make a row a translation."""
+    """Raise `LeftOut` if the languages differ, which marks a translation in NeMo's Canary data."""
     first, second = _language(spoken), _language(written)
     if first and second and not is_same(first, second):
         raise LeftOut(f"a translation: from {spoken} to {written}")
 
 
 def _channel(fields: Fields) -> tuple[int | None, int | None]:
-    """Return a channel's place from 0, or else its number as typed, for `settle_channels`.
+    """Return (index from 0, None), or (None, number as typed) for `settle_channels` to resolve.
 
-    Any other cell is no channel of the audio: it may be a broadcaster's, or NeMo's `average`.
+    Any other cell selects no audio channel: it may be a broadcaster's name, or NeMo's `average`.
     """
     if (selected := fields.get("channel_selector", "")).isdecimal():  # NeMo's, which counts from 0
         return int(selected), None
@@ -101,7 +101,7 @@ def _channel(fields: Fields) -> tuple[int | None, int | None]:
 
 
 def settle_channels(corpus: Corpus) -> None:
-    """Numbers count from 0, unless the corpus has a 2 and no 0. With only 1s, it is in doubt."""
+    """Resolve channel numbers: from 0, unless there is a 2 and no 0. Only 1s is ambiguous."""
     numbers = {row.channel_number for row in corpus.rows} - {None}
     first = int(0 not in numbers and 2 in numbers)
     for n, row in enumerate(corpus.rows if numbers else ()):
@@ -114,7 +114,7 @@ def settle_channels(corpus: Corpus) -> None:
 
 
 def _clip(recording: Recording, fields: Fields) -> Clip:
-    """An end that is empty, or -1 as in Kaldi, is the end of the recording."""
+    """Build the clip from its times. An empty end, or Kaldi's -1, means the recording's end."""
     start, end = _time(fields, "start") or 0.0, _time(fields, "end")
     # Without a column of starts, a duration only describes the file, and a measured one is better.
     if end is None and "start" in fields and fields.get("duration"):

@@ -1,4 +1,4 @@
-"""Which reader a file needs. Those that import a large library are imported when used."""
+"""Choose the reader for a file. Readers that need a large library are imported on first use."""
 
 from itertools import chain, islice
 from pathlib import Path
@@ -27,12 +27,12 @@ def is_table(path: Path) -> bool:
 
 
 def table_name(path: Path) -> str:
-    """Without `.jsonl.gz` and the like."""
+    """Return the file's name without its suffixes, such as `.jsonl.gz`."""
     return _unzipped(path).stem
 
 
 def read_file(path: Path, options: ReadOptions) -> Corpus:
-    """A file with any other suffix is taken for delimited text."""
+    """Read a file with the reader for its suffix. An unknown suffix is read as delimited text."""
     suffix = _suffix(path)
     if suffix in _ARCHIVES:
         raise NotACorpus(f"{path} is an archive. Unpack it, and name the folder.")

@@ -1,4 +1,4 @@
-"""Finding the parts of a corpus in a folder, and the split that each is named for."""
+"""Search a folder for the parts of a corpus, and infer each part's split from its name."""
 
 import os
 from pathlib import Path
@@ -34,10 +34,10 @@ def read_folder(folder: Path, options: ReadOptions) -> Corpus:
 
 
 def select_splits(splits: dict[str, str], wanted: str) -> list[str]:
-    """Which to read of parts that stand side by side. `splits` has the one each is named for.
+    """Return which sibling parts to read. `splits` maps each part to the split in its name.
 
-    Beside a training and a held-out set, the others tend to repeat them, as Common Voice's
-    validated.tsv does. One such name alone may be chance, as in `train station`.
+    Beside a training and a held-out set, other parts are skipped: they tend to repeat those, as
+    Common Voice's validated.tsv does. A lone split name may be chance, as in `train station`.
     """
     kind = wanted.partition("_")[0]
     if kind and (fitting := [part for part, split in splits.items() if split.startswith(kind)]):
@@ -47,7 +47,7 @@ def select_splits(splits: dict[str, str], wanted: str) -> list[str]:
 
 
 class _Search:
-    """Tables outrank transcripts that lie beside the audio, which they usually repeat."""
+    """Walks a folder tree. It prefers tables to the per-file transcripts they usually repeat."""
 
     def __init__(self, top: Path, options: ReadOptions) -> None:
         self._top, self._options = top, options
@@ -123,14 +123,14 @@ class _Search:
         return found
 
     def _add_validated(self, folder: Path, tables: list[Path]) -> None:
-        """Where Common Voice's train.tsv has been read, and its validated.tsv passed over."""
+        """Add clips from Common Voice's validated.tsv, if it was skipped and train.tsv was read."""
         train, validated = folder / "train.tsv", folder / VALIDATED
         if train in tables and train not in self._unread and validated in self._unread:
             self._unread.remove(validated)
             self._corpus.extend(more_validated(folder, self._options))
 
     def _selected(self, names: dict[Path, str], split: str) -> list[tuple[Path, str]]:
-        """Inside a folder that is named for a split, names no longer count."""
+        """Return the paths to read, with their splits. A parent folder's split overrides names."""
         splits = {str(path): split or split_named(name) for path, name in names.items()}
         chosen = set(select_splits(splits, self._options.split))
         self._unread += [path for path in names if str(path) not in chosen]
@@ -141,7 +141,7 @@ class _Search:
         self._corpus.extend(part, split)
 
     def _read_annotated(self) -> None:
-        """A recording that a table lists, or with a plainer transcript beside it, keeps that."""
+        """Read annotation files, except for recordings in a table or with a plainer transcript."""
         listed = {row.clip.recording.path for row in self._corpus.rows}
         for files, split in self._loose:
             plain = {f.name.partition(".")[0].lower() for f in files if is_transcript(f)}
@@ -161,7 +161,7 @@ class _Search:
         return any(os.path.join(os.path.realpath(f.parent), f.name) in recordings for f in files)
 
     def _read_loose(self) -> Corpus:
-        """The folders of audio that no table draws on. If several, each is taken for a speaker."""
+        """Read the audio folders that no table uses. If there are several, each is a speaker."""
         corpus = self._annotated
         annotated = {os.path.splitext(row.clip.recording.path)[0] for row in corpus.rows}
         loose = [(_without(files, annotated), split) for files, split in self._loose]
@@ -189,14 +189,14 @@ class _Search:
 
 
 def require_rows(part: Corpus) -> None:
-    """A part without rows is ordinary, but one whose rows are all bad is a mistake."""
+    """Raise `UserError` if all of a part's rows were rejected. An empty part is accepted."""
     if part.rejections and not part.rows:
         file, line, reason = part.rejections[0]
         raise UserError(f"{file} lists no clip that can be used. Line {line}: {reason}")
 
 
 def _without(files: list[Path], recordings: set[str]) -> list[Path]:
-    """Return one folder's files, less some recordings, which are given without their suffixes."""
+    """Return one folder's files except `recordings`, which are paths without their suffixes."""
     if not (files and recordings):
         return files
     folder = os.path.realpath(files[0].parent)

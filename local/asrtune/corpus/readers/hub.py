@@ -1,7 +1,7 @@
-"""Data sets on the Hugging Face hub: `hf:NAME[:CONFIG[:SPLIT+SPLIT]]`.
+"""Read a data set from the Hugging Face hub, given as `hf:NAME[:CONFIG[:SPLIT+SPLIT]]`.
 
-`datasets` only tells which files make up a split. They are then read like any others, since its
-own audio decoder breaks with any mismatch of torch.
+`datasets` is used only to list each split's files, because its audio decoder breaks with any
+mismatch of torch versions. The files are then read like local ones.
 """
 
 import os
@@ -23,7 +23,7 @@ _HUB_FILE = re.compile(r"hf://datasets/([^@]+)@(\w+)/(.+)")
 
 
 def read_hub(location: str, options: ReadOptions) -> Corpus:
-    """Splits that are joined by name become one corpus, to be split anew."""
+    """Download and read a data set. Splits named in `location` are merged, to be split again."""
     _, name, config, joined = [*location.split(":", 3), "", ""][:4]
     files = _files_by_split(name, config)
     splits = {split: "" if joined else split_named(split) for split in files}
@@ -47,7 +47,7 @@ def read_hub(location: str, options: ReadOptions) -> Corpus:
 
 
 def _read_split(urls: list[str], needed: int | None, options: ReadOptions) -> Corpus:
-    """Where only some rows are `needed`, files are fetched in a seeded order until they suffice."""
+    """Read a split. With a limit, fetch files in a seeded order until `needed` rows are read."""
     tables, audio = ([u for u in urls if is_table(Path(u)) == kind] for kind in (True, False))
     if needed is None:
         return _read_tables(_download(urls), options)
@@ -65,7 +65,7 @@ def _read_split(urls: list[str], needed: int | None, options: ReadOptions) -> Co
 
 
 def _read_fetched(audio: list[Path], tables: list[Path], options: ReadOptions) -> Corpus:
-    """The tables list more than `audio`. What an earlier run fetched must not count."""
+    """Read only the rows whose file is in `audio`, ignoring files that earlier runs fetched."""
     fetched, whole = set(map(os.path.realpath, audio)), _read_tables(tables, options)
     corpus = Corpus(left_out=whole.left_out)
     for row in whole.rows:
@@ -86,12 +86,12 @@ def _read_tables(paths: list[Path], options: ReadOptions) -> Corpus:
 
 
 def _name(url: str) -> str:
-    """Without the commit, so that a new one draws the same files."""
+    """Return a file's path without the commit, so that a new commit selects the same files."""
     return match[3] if (match := _HUB_FILE.fullmatch(url)) else os.path.basename(url)
 
 
 def _files_by_split(name: str, config: str) -> dict[str, list[str]]:
-    """Ask the hub, and remember its answer for when it cannot be reached."""
+    """Return each split's files from the hub, caching the list for when the hub is unreachable."""
     from huggingface_hub import constants
 
     if os.path.isdir(name):
@@ -126,7 +126,7 @@ def _ask_for_files(name: str, config: str) -> list[tuple[str, list[str]]]:
 
 
 def _download(urls: Sequence[str]) -> list[Path]:
-    """Into the hub's own cache, where a metadata table has its audio beside it."""
+    """Download files into the hub's cache, where a metadata table has its audio beside it."""
     from huggingface_hub import hf_hub_download
     from tqdm.contrib.concurrent import thread_map
 

@@ -1,4 +1,4 @@
-"""A user's Kaldi data folder."""
+"""Read a user's Kaldi data folder."""
 
 import re
 import sys
@@ -83,7 +83,7 @@ def _segment(
 
 
 def _parser(folder: Path, sample: list[str], options: ReadOptions) -> Callable[[str], Recording]:
-    """For the right-hand side of a wav.scp line: a file, `file.ark:offset`, or `command |`."""
+    """Return a parser for wav.scp values: a file, `file.ark:offset`, or `command |`."""
     paths = []
     for entry in sample:
         if entry.endswith("|"):

@@ -1,4 +1,4 @@
-"""Label Studio's exports of audio transcription: JSON, and the flat JSON-MIN."""
+"""Read Label Studio's exports of audio transcription: JSON, and the flat JSON-MIN."""
 
 import re
 from collections import defaultdict
@@ -59,9 +59,9 @@ def _read_task(task: Json, path: Path, number: int, corpus: Corpus, options: Rea
 
 
 def _regions(task: Json) -> Iterator[Json]:
-    """Of the annotation that is marked as the truth, or else of the last that was not skipped.
+    """Return the regions of the ground-truth annotation, or else of the last one not skipped.
 
-    A region's label and its text are separate results, with one id.
+    A region's label and its text are separate results with one id, so they are merged.
     """
     made = [item for item in task["annotations"] if not item.get("was_cancelled")]
     regions: dict[object, Json] = defaultdict(dict)
@@ -73,7 +73,7 @@ def _regions(task: Json) -> Iterator[Json]:
 
 
 def _flat_regions(task: Json, options: ReadOptions) -> Iterator[Json]:
-    """The flat export lists the regions and their texts apart, in one order."""
+    """Return a JSON-MIN task's regions. It lists them and their texts separately, in one order."""
     names = (
         [options.text_column] if options.text_column else ["transcription", "transcript", "text"]
     )

@@ -1,4 +1,4 @@
-"""Where a grid's rows begin, and what its columns are: by its header, or else by their content."""
+"""Detect a table's first row and the roles of its columns, by its header or else its content."""
 
 import re
 from collections.abc import Sequence
@@ -19,22 +19,20 @@ from asrtune.scoring.normalise import is_unspaced
 Record = tuple[int, list[str]]  # a line's number, and its cells
 SAMPLE_RECORDS = 200
 _NUMBER = re.compile(r"[-+]?\d[\d.,:]*")
-_FLEURS = {
-    "audio": 1,
-    "text": 2,
-}  # of: sentence id, file, raw, normalised, letters, samples, gender
+# FLEURS has the columns: sentence id, file, raw text, normalised text, letters, samples, gender.
+_FLEURS = {"audio": 1, "text": 2}
 
 
 class TableLayout(NamedTuple):
     columns: Columns
     header: list[str]  # empty if there is none
-    first_line: int  # of the rows
+    first_line: int  # the line on which the data rows begin
     width: int
-    note: str = ""  # what was guessed
+    note: str = ""  # tells the user what was guessed
 
 
 def evidence(path: Path, sample: Sequence[Record], options: ReadOptions) -> tuple[int, ...]:
-    """How much a way of cutting lines into cells looks like a corpus."""
+    """Score how much `sample` looks like a corpus, for choosing between separators."""
     if any(_roles_named(cells, options) == len(NEEDED) for _, cells in sample):
         return (1,)
     grid = _transposed([cells for _, cells in sample[:32] if len(cells) > 1])
@@ -42,8 +40,8 @@ def evidence(path: Path, sample: Sequence[Record], options: ReadOptions) -> tupl
 
 
 def find_layout(path: Path, sample: Sequence[Record], options: ReadOptions) -> TableLayout:
-    """`sample` is the first records that are not empty."""
-    above = []  # the records before the first that plainly is a row
+    """Detect a table's layout from `sample`, its first records that are not empty."""
+    above = []  # the records before the first that names an audio file
     for record in sample:
         if any(map(has_audio_suffix, record[1])):
             break
@@ -63,7 +61,7 @@ def find_layout(path: Path, sample: Sequence[Record], options: ReadOptions) -> T
 
     if "audio" not in found:
         found["audio"] = _audio_column(path, grid, options)
-    if not header:  # what stands above the first audio file is a title, or names that we lack
+    if not header:  # lines above the first audio file are a title, or an unknown header
         root = options.finder.root(path, grid[found["audio"]])
         named = (has_audio_suffix(c) or options.finder.find(root, c) for c in grid[found["audio"]])
         body = body[next((n for n, is_row in enumerate(named) if is_row), 0) :]
@@ -83,7 +81,7 @@ def _roles_named(cells: Sequence[str], options: ReadOptions) -> int:
 
 
 def _numbered(width: int, header: list[str], options: ReadOptions) -> Columns:
-    """The columns that the user chose by their number."""
+    """Return the columns that the user chose by number."""
     numbers = {str(n + 1): n for n in range(width) if str(n + 1) not in header}
     choices = {role: columns.chosen(role, options) or "" for role in CHOOSABLE}
     return {role: numbers[choice] for role, choice in choices.items() if choice in numbers}
@@ -92,7 +90,7 @@ def _numbered(width: int, header: list[str], options: ReadOptions) -> Columns:
 def _named_audio(
     path: Path, header: list[str], grid: list[list[str]], options: ReadOptions
 ) -> Columns:
-    """Of several columns named for audio, the only one whose files exist."""
+    """Choose among several columns named for audio, if only one of them lists existing files."""
     rivals = [n for n in columns.matches("audio", header, options) if n < len(grid)]
     real = [n for n in rivals if len(rivals) > 1 and options.finder.count(path, grid[n])]
     return {"audio": real[0]} if len(real) == 1 else {}
@@ -147,13 +145,13 @@ def _by_content(
 
 
 def _is_wordy(cells: list[str]) -> bool:
-    """In a script without spaces, sentences are told from labels by their variety."""
+    """Return whether cells are sentences: they have spaces, or vary in an unspaced script."""
     varied = 2 * len(set(cells)) > len(cells)
     return any(" " in cell for cell in cells) or (varied and is_unspaced(cells))
 
 
 def _restates(texts: list[str], plainer: list[str]) -> bool:
-    """Whether a column only takes case, punctuation or spaces away, as ESPnet's CTC text does."""
+    """Return whether `plainer` only drops case, punctuation or spaces, like ESPnet's CTC text."""
 
     def letters(text: str) -> str:
         return re.sub(r"[\W_]", "", text.casefold())
@@ -166,7 +164,7 @@ def _restates(texts: list[str], plainer: list[str]) -> bool:
 
 
 def _role(cells: list[str]) -> str | None:
-    """What an optional column can be told for."""
+    """Guess an optional column's role from its cells: split, id, lang, speaker or None."""
     values = set(cells)
     if _is_wordy(cells) or any(re.fullmatch(r"\d+[.,]\d+", cell) for cell in values):
         return None

@@ -1,4 +1,4 @@
-"""Lhotse's manifests: cuts, or supervisions with their recordings."""
+"""Read Lhotse manifests: cuts, or supervisions with their recordings."""
 
 import re
 from collections.abc import Iterator
@@ -31,14 +31,14 @@ def is_lhotse(item: Json) -> bool:
 
 
 def without_repeats(files: list[Path]) -> list[Path]:
-    """Of a folder's manifests, cuts hold the other two kinds, and supervisions bring the last."""
+    """Drop redundant Lhotse manifests: cuts contain the rest, and supervisions load recordings."""
     kinds = {file: match[1] for file in files if (match := _KIND.search(file.name))}
     fullest = min(kinds.values(), key=_KINDS.index, default=None)
     return [file for file in files if kinds.get(file, fullest) == fullest]
 
 
 def read_lhotse(path: Path, first: Json, options: ReadOptions) -> Corpus:
-    """`first` is the file's first object."""
+    """Read a manifest, detecting its kind from `first`, the file's first object."""
     if "sources" in first:
         return _read_supervisions(_companion(path, "recordings", "supervisions"), path, options)
     if "recording_id" in first:
@@ -57,7 +57,7 @@ def read_lhotse(path: Path, first: Json, options: ReadOptions) -> Corpus:
                 with corpus.rejecting(path, line):
                     start = float(cut["start"]) + float(supervision["start"])
                     row = _row(path, line, supervision, start, cut["recording"], root, options)
-                    if row.clip in seen:  # windows cut through a supervision each list all of it
+                    if row.clip in seen:  # a supervision that spans several cuts is listed in each
                         raise BadRow(f"already in an earlier cut: {row.name}")
                     seen.add(row.clip)
                     corpus.rows.append(row)

@@ -1,4 +1,4 @@
-"""JSON Lines, or one JSON list: NeMo's manifests and the like."""
+"""Read JSON Lines or a JSON list, such as a NeMo manifest."""
 
 import json
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _NUMBERS_AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_const
 
 
 def read_objects(path: Path, encoding: str) -> Iterator[Item]:
-    """The objects of a list are numbered by their place in it."""
+    """Yield each object with its line number, or with its position from 1 in a JSON list."""
     lines = (
         (n, text.strip()) for n, text in enumerate(read_lines(path, encoding), 1) if text.strip()
     )
@@ -75,7 +75,7 @@ def read_manifest(path: Path, items: Iterator[Item], options: ReadOptions) -> Co
 
 
 def cell_text(role: str, value: Any) -> str:
-    """Audio may be {"path": ...}, and a text a list. NaN is an empty text, but a doubtful time."""
+    """Return a value as text, unwrapping {"path": ...} and lists. NaN is "", except in a time."""
     value = value.get("path") if isinstance(value, dict) and role == "audio" else value
     if value is not None and role in columns.TIMES:
         return str(value).strip()

@@ -1,4 +1,4 @@
-"""The ids and texts of a table with a header, for scoring. Its audio need not be there."""
+"""Read ids and texts from a table with a header, for scoring. The audio need not exist."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -24,7 +24,7 @@ def is_named_table(path: Path) -> bool:
 
 
 def named_rows(path: Path, encoding: str, is_hypothesis: bool) -> list[Row] | None:
-    """Return None for tab-separated lines with no header, which may be an id and its words."""
+    """Return the rows, or None for a TSV with no header, whose lines may be `id<TAB>words`."""
     own = _HYPOTHESIS if is_hypothesis else _REFERENCE
     if path.suffix.lower() in _JSON:
         return list(_objects(path, encoding, own))
@@ -76,7 +76,7 @@ def _objects(path: Path, encoding: str, own: Sequence[str]) -> Iterator[Row]:
 
 
 def _layout(path: Path, record: Record, own: Sequence[str]) -> TableLayout | None:
-    """If the record is a header. A column with one of the names in `own` outranks `text`."""
+    """Return the layout if `record` is a header. A column named in `own` is preferred to `text`."""
     line, header = record
     places = [n for n, name in enumerate(header) if column_key(name) in own]
     known = {"text": places[-1]} if places else {}

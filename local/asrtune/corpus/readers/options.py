@@ -1,4 +1,4 @@
-"""What every reader is told."""
+"""The options that every corpus reader takes."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,16 +15,16 @@ class ReadOptions(NamedTuple):
     audio_column: str | None = None
     text_column: str | None = None
     text_ctc_column: str | None = None
-    ignored: frozenset[Path] = frozenset()  # folders of our own, which a search does not enter
-    tiers: tuple[str, ...] = ()  # patterns for the names of those that are the transcript
-    caps: Caps = Caps()  # which spare a reader from fetching what will not be used
-    prefers_test: bool = False  # whether only its test rows are wanted of a corpus that has some
-    lang: str = ""  # if set, it outranks the corpus's own languages
-    default_lang: str = ""  # of a corpus that names none
+    ignored: frozenset[Path] = frozenset()  # asrtune's own folders, which are not searched
+    tiers: tuple[str, ...] = ()  # patterns for the names of the transcript tiers
+    caps: Caps = Caps()  # lets a reader skip downloading what will not be used
+    prefers_test: bool = False  # keep only the test rows of a corpus that has some
+    lang: str = ""  # if set, it overrides the corpus's own languages
+    default_lang: str = ""  # for a corpus that states no language
     split: str = ""  # the set that the corpus was given as, if any
-    # What a publisher's conventions make of a table's row.
+    # Rewrites a table row's fields, to apply a publisher's conventions.
     adapt: Callable[[Mapping[str, str]], Mapping[str, str]] | None = None
 
 
 class NotACorpus(UserError):
-    """The file lists no clips. In a folder, it may be some other table that came with them."""
+    """Raised for a file that lists no clips. In a folder, it may just be an unrelated table."""

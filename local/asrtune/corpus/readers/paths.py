@@ -1,4 +1,4 @@
-"""Finding the audio files that a corpus names."""
+"""Find the audio files that a corpus names."""
 
 import os
 import unicodedata
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from asrtune.corpus.rows import BadRow, Recording
 
-# These only help to tell audio from other files and cells. What is decoded is known by its content.
+# Suffixes only tell audio from other files and cells. The decoder detects the format by content.
 _WITH_TRACKS = (
     ".3gp", ".avi", ".m2ts", ".m4a", ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp4", ".mpeg",
     ".mpg", ".mts", ".ts", ".webm", ".wmv",
@@ -38,7 +38,7 @@ def stem(path: str) -> str:
 
 
 class Finder:
-    """Remembers what it has seen of the disk, so use a new one for each reading."""
+    """Resolves a corpus's audio paths. It caches lookups, so create a new one for each reading."""
 
     def __init__(self, cwd: Path) -> None:
         self._cwd = cwd
@@ -47,9 +47,9 @@ class Finder:
         self._real = lru_cache(maxsize=4096)(os.path.realpath)
 
     def root(self, table: Path, paths: Iterable[str]) -> str:
-        """The folder that most of a table's `paths` start from.
+        """Return the folder that most of a table's `paths` are relative to.
 
-        It is one for the whole table, lest a missing file be taken for its namesake elsewhere.
+        A table has one root, so that a missing file is not confused with a namesake elsewhere.
         """
         sample = list(islice(dict.fromkeys(filter(None, paths)), _PATHS_TRIED))
         folder = table.parent
@@ -64,7 +64,7 @@ class Finder:
         return best
 
     def count(self, table: Path, paths: list[str]) -> int:
-        """How many of `paths` are files."""
+        """Return how many of `paths` are existing files."""
         root = self.root(table, paths)
         return sum(self.find(root, path) is not None for path in paths if path)
 
@@ -76,7 +76,7 @@ class Finder:
         raise BadRow(f"audio file not found: {os.path.join(root, written)}")
 
     def audio(self, root: str, written: str) -> Recording | None:
-        """As `find`, but where a name without a suffix fits several files, audio before video."""
+        """Do as `find`, but prefer audio to video if a name with no suffix fits several files."""
         names = self._listing(root).get(_folded(written), [])
         media = sorted(filter(has_audio_suffix, names), key=lambda n: (may_have_tracks(n), n))
         return self.find(root, media[0] if media else written)
@@ -91,7 +91,7 @@ class Finder:
         return Recording("file", os.path.join(self._real(folder), name))
 
     def _respelt(self, path: str) -> str | None:
-        """As Windows and macOS would find it, or with its suffix left off; if only one fits."""
+        """Return the only match for `path`, ignoring case, Unicode form and a missing suffix."""
         names: list[str] = []
         while path and not os.path.exists(path) and len(names) < _MAX_DEPTH:
             path, name = os.path.split(path)

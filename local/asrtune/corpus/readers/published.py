@@ -1,4 +1,4 @@
-"""Published corpora whose layout says more than their tables do: Common Voice and MLS."""
+"""Read Common Voice and MLS, whose layouts carry information that their tables lack."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,7 +32,7 @@ def more_validated(folder: Path, options: ReadOptions) -> Corpus:
     sentences = {row.text.casefold() for row in held}
     placed = {row.clip for row in held + rows("train.tsv").rows}
     validated = rows(VALIDATED)
-    more = Corpus(left_out=validated.rejections)  # which a user may have deleted to save space
+    more = Corpus(left_out=validated.rejections)  # a user may have deleted audio to save space
     for row in (row for row in validated.rows if row.clip not in placed):
         if row.speaker in speakers or row.text.casefold() in sentences:
             reason = "shares a speaker or a sentence with dev.tsv or test.tsv"
@@ -48,16 +48,16 @@ def more_validated(folder: Path, options: ReadOptions) -> Corpus:
 
 
 def is_spontaneous(name: str) -> bool:
-    """Whether a file is the table of a release of Common Voice's spontaneous speech."""
+    """Return whether a file name is that of a Common Voice Spontaneous Speech table."""
     return name.startswith("ss-corpus-") and name.endswith(".tsv")
 
 
 def spontaneous_fields(fields: Fields) -> Fields:
-    """A blank split means that the transcript is not validated, and `unassigned` that it is."""
+    """Adapt a Spontaneous Speech row. A blank split is not validated, but `unassigned` is."""
     if not fields.get("split"):
         raise LeftOut("not validated")
     split = "train" if fields["split"].lower() == "unassigned" else fields["split"]
-    # Its language is a name, which for a small language is often in no list.
+    # The language is dropped: it is given by name, and small languages' names are often unlisted.
     return {**fields, "text": without_marks(fields["text"]), "split": split, "lang": ""}
 
 
@@ -66,7 +66,7 @@ def is_mls(folder: Path, names: Sequence[str]) -> bool:
 
 
 def read_mls(folder: Path, options: ReadOptions) -> Corpus:
-    """One split of Multilingual LibriSpeech. An id is SPEAKER_BOOK_NUMBER."""
+    """Read one split of Multilingual LibriSpeech, whose ids are SPEAKER_BOOK_NUMBER."""
     corpus, listing = Corpus(), folder / _MLS_TRANSCRIPTS
     for name, text, line in read_entries(listing, options.encoding):
         with corpus.rejecting(listing, line):

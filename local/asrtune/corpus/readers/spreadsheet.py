@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Read Excel and OpenDocument workbooks."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ def read_sheets(path: Path) -> dict[str, list[Record]]:
     """Return the rows that are not empty, by the name of their sheet."""
     try:
         book = CalamineWorkbook.from_path(path)
-        merged = path.suffix.lower() != ".ods"  # whose merged cells the library cannot tell
+        merged = path.suffix.lower() != ".ods"  # calamine cannot report merged cells in ODS
         sheets = {n: book.get_sheet_by_name(n, load_merged_cells=merged) for n in book.sheet_names}
     except CalamineError as error:
         raise UserError(f"{path} cannot be opened as a workbook: {error}") from None
@@ -24,7 +24,7 @@ def read_sheets(path: Path) -> dict[str, list[Record]]:
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Corpus:
-    """Every sheet that lists clips. One may be named for its split."""
+    """Read every sheet that lists clips. A sheet's name may give its split."""
     corpus, faults, sheets = Corpus(), {}, read_sheets(path)
     for name, records in sheets.items():
         place = path.with_name(f"{path.name}[{name}]") if len(sheets) > 1 else path
@@ -41,7 +41,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Corpus:
 
 
 def _records(sheet: CalamineSheet) -> list[Record]:
-    """A cell that is merged down over rows, as a speaker's often is, holds for each of them."""
+    """Return the non-empty rows. A cell merged over rows, such as a speaker's, fills them all."""
     rows = [list(map(_as_typed, row)) for row in sheet.to_python(skip_empty_area=False)]
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
         for cells in rows[top + 1 : bottom + 1]:
@@ -50,5 +50,5 @@ def _records(sheet: CalamineSheet) -> list[Record]:
 
 
 def _as_typed(cell: object) -> str:
-    """A workbook holds every number as a float."""
+    """Return a cell as text, with no `.0` on an integer: a workbook stores numbers as floats."""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()

@@ -1,4 +1,4 @@
-"""Audio or video with subtitles beside it. Each cue is a clip."""
+"""Read audio or video with subtitles beside it. Each cue becomes a clip."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from asrtune.scoring.normalise import is_unspaced
 from asrtune.text import clean
 
 _SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")  # in order of preference
-_NO_LANGUAGE = {"sdh", "cc", "auto", "raw", "new", "old", "sub"}  # though some are codes too
+_NO_LANGUAGE = {"sdh", "cc", "auto", "raw", "new", "old", "sub"}  # some are ISO codes too
 
 
 def is_subtitles(path: Path) -> bool:
@@ -25,9 +25,9 @@ def is_subtitles(path: Path) -> bool:
 
 
 def subtitles_of(files: Sequence[Path]) -> dict[Path, dict[Path, list[str]]]:
-    """For each recording among one folder's `files` that has any: each file, and its tags.
+    """Map each subtitled recording in one folder's `files` to its subtitle files and their tags.
 
-    Those of a.mp4 are a.srt, a.mp4.srt, a.sv.srt and the like, in any case.
+    The subtitles of a.mp4 are a.srt, a.mp4.srt, a.sv.srt (tagged `sv`) and so on, in any case.
     """
     media: dict[str, Path] = {}
     subtitles = sorted(filter(is_subtitles, files), key=lambda f: _SUFFIXES.index(f.suffix.lower()))
@@ -64,7 +64,7 @@ def read_subtitled(
 
 
 def read_one_subtitled(path: Path, options: ReadOptions) -> Corpus:
-    """`path` is a recording, or its subtitles, whose name then need not give the language."""
+    """Read one recording, given its path or its subtitles', which are used whatever their tags."""
     for media, candidates in subtitles_of(list(path.parent.iterdir())).items():
         if path == media or path in candidates:
             return read_subtitled({media: candidates if path == media else {path: []}}, "", options)
@@ -74,7 +74,7 @@ def read_one_subtitled(path: Path, options: ReadOptions) -> Corpus:
 
 
 def _in_language(candidates: dict[Path, list[str]], lang: str) -> Path:
-    """Subtitles in another language are a translation, and forced ones leave most out."""
+    """Choose subtitles in `lang`, or else untagged. Skip translations and forced (partial) ones."""
     whole = {path: _languages(tags) for path, tags in candidates.items() if "forced" not in tags}
     named = [path for path, codes in whole.items() if any(is_same(c, lang) for c in codes)]
     if fitting := named or [path for path, codes in whole.items() if not codes]:
@@ -90,7 +90,7 @@ def _languages(tags: Iterable[str]) -> list[str]:
 def _read_one(
     path: Path, media: Path, speaker: str, corpus: Corpus, removed: Removed, options: ReadOptions
 ) -> int:
-    """Returns the number of cues with no speech."""
+    """Add a row to `corpus` for each spoken cue, and return the number of cues with no speech."""
     recording = options.finder.recording(str(media.parent), media.name)
     faults = len(corpus.rejections)
     cues = spoken(read_cues(path, options.encoding, corpus), removed)

@@ -1,4 +1,4 @@
-"""A grid of cells with a row for each clip."""
+"""Read a grid of cells, from delimited text or a spreadsheet, with one row per clip."""
 
 from collections.abc import Iterable
 from itertools import chain, islice

@@ -1,1 +1,1 @@
-"""From a subtitle file to what is said, and when: `parse`, then `words`, then `timing`."""
+"""Turn a subtitle file into timed transcripts, using `parse`, then `words`, then `timing`."""

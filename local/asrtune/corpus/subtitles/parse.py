@@ -1,4 +1,4 @@
-"""The cues of an SRT, WebVTT or ASS file, with their markup still in them."""
+"""Parse an SRT, WebVTT or ASS file into cues, without cleaning their text."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from asrtune.corpus.rows import BadRow, Corpus
 from asrtune.text import read_lines
 
 MAX_CUE_CHARACTERS = 10_000
-# Also a mistyped one, or else its text would join the cue before it.
+# This matches a mistyped timing line too, whose text would otherwise join the previous cue.
 _TIMING = re.compile(r"\s*(\d{1,3}:[\w:.,]+)\s{0,9}(?:[-–—=]{1,3} ?>|[-–→])\s*([\w:.,]*)")
 _MILLISECONDS = re.compile(r"[.,]\d|:.*:")
 _ASS_FIELDS = "Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text"
@@ -26,7 +26,7 @@ class Cue(NamedTuple):
 
 
 def read_cues(path: Path, encoding: str, corpus: Corpus) -> list[Cue]:
-    """In order of time. The format is told by the content, and bad cues go to `corpus`."""
+    """Return the cues by start time, detecting the format by content. Bad cues go to `corpus`."""
     lines, cues = list(read_lines(path, encoding)), []
     is_ass = any(line.strip().lower() == "[events]" for line in lines)
     for number, block in _dialogue(lines) if is_ass else _blocks(lines):
@@ -41,7 +41,7 @@ def read_cues(path: Path, encoding: str, corpus: Corpus) -> list[Cue]:
 
 
 def _dialogue(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each line of dialogue, with the `Format` line that names its fields."""
+    """Yield each ASS dialogue line, with the `Format` line that names its fields."""
     names, in_events = _ASS_FIELDS, False
     for number, line in enumerate(lines, 1):
         kind, _, rest = line.strip().partition(":")
@@ -54,7 +54,7 @@ def _dialogue(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
 
 
 def _ass_cue(names: str, line: str) -> tuple[float, float, list[str]]:
-    """pysubs2 takes the markup out of the text, but knows only the usual order of the fields."""
+    """Parse an ASS line. pysubs2 only strips the markup, as it assumes the usual field order."""
     import pysubs2
 
     keys = [name.strip().lower() for name in names.split(",")]
@@ -67,9 +67,9 @@ def _ass_cue(names: str, line: str) -> tuple[float, float, list[str]]:
 
 
 def _blocks(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each line of times, with its text.
+    """Yield each SRT or WebVTT timing line, with the text that follows it.
 
-    Not by pysubs2, which takes WebVTT's notes and cue names for speech, and gives no line numbers.
+    pysubs2 is not used: it takes WebVTT's notes and cue names for speech, and has no line numbers.
     """
     starts = [n for n, line in enumerate(lines) if _is_timing(line)]
     head = [line.strip() for line in lines[: min(starts, default=0)] if line.strip()]
@@ -81,14 +81,14 @@ def _blocks(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
         if end and filled:
             is_number = is_numbered and text[filled[-1]].isdigit()
             if is_number or (is_vtt and text[-1] and text[-2:-1] == [""]):
-                del text[filled[-1]]  # it names the next cue
+                del text[filled[-1]]  # this line is the next cue's number or name
         parts = (list(part) for is_text, part in groupby(text, bool) if is_text)
         kept = (part for part in parts if not (is_vtt and _NOT_A_CUE.match(part[0])))
         yield start + 1, [lines[start], *(line for part in kept for line in part)]
 
 
 def _is_timing(line: str) -> bool:
-    """`10:30 - 11:00` is text."""
+    """Return whether a line gives a cue's times. A line such as `10:30 - 11:00` is text."""
     match = _TIMING.match(line)
     return bool(match and (">" in match[0] or _MILLISECONDS.search(match[1])))
 

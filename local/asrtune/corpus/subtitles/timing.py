@@ -1,28 +1,28 @@
-"""From cues as they are shown to stretches in which each word is said once."""
+"""Remove repeats and overlaps from subtitle cues, so that each spoken word is in one cue."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
 from asrtune.corpus.subtitles.parse import Cue
 
-_HABIT_SHARE = 0.4  # of cues: what more of them do is the way that the file was made
-_MIN_HABIT_CUES = 2
+_STYLE_SHARE = 0.4  # a pattern in this share of the cues is taken as the file's style
+_MIN_STYLE_CUES = 2
 _SLACK_SECONDS = 0.2
 _MAX_JOINED_SECONDS = 30
 
 
 def said_once(cues: Sequence[Cue]) -> list[Cue]:
-    """`cues` are in order of time, and each has lines."""
-    return _apart(_unrolled(cues))
+    """Return the cues without repeats or overlaps. They must be sorted by time, and have text."""
+    return _without_overlaps(_unrolled(cues))
 
 
 def _unrolled(cues: Sequence[Cue]) -> list[Cue]:
-    """Live captions show a line again as it scrolls up, or as it grows.
+    """Remove the lines that live captions show again as they scroll up or grow.
 
-    In any other file, a repeated line was said twice.
+    If the file is not in that style, a repeated line was spoken twice, and is kept.
     """
     repeats = [_repeated(*pair) for pair in pairwise(cues)]
-    if not _is_habit([bool(count) for count in repeats]):
+    if not _is_file_style([bool(count) for count in repeats]):
         return list(cues)
     result = [cues[0]]
     for cue, count in zip(cues[1:], repeats, strict=True):
@@ -35,7 +35,7 @@ def _unrolled(cues: Sequence[Cue]) -> list[Cue]:
 
 
 def _repeated(earlier: Cue, cue: Cue) -> int:
-    """How many characters at the start of `cue` are the last lines of `earlier`."""
+    """Return how many characters at the start of `cue` repeat the last lines of `earlier`."""
     if cue.start > earlier.end + _SLACK_SECONDS:
         return 0
     shown = "\n".join(cue.lines) + "\n"
@@ -43,9 +43,9 @@ def _repeated(earlier: Cue, cue: Cue) -> int:
     return next((len(t) for t in tails if shown.startswith(t) and shown[len(t)].isspace()), 0)
 
 
-def _apart(cues: Sequence[Cue]) -> list[Cue]:
-    """Cues that overlap are one stretch of speech, unless the file lets every cue linger."""
-    lingers = _is_habit([b.start < a.end - _SLACK_SECONDS for a, b in pairwise(cues)])
+def _without_overlaps(cues: Sequence[Cue]) -> list[Cue]:
+    """Merge overlapping cues, or trim the earlier one if the file's cues usually end late."""
+    lingers = _is_file_style([b.start < a.end - _SLACK_SECONDS for a, b in pairwise(cues)])
     result = list(cues[:1])
     for cue in cues[1:]:
         last = result[-1]
@@ -64,5 +64,5 @@ def _joined(first: Cue, second: Cue) -> Cue:
     return first._replace(end=max(first.end, second.end), lines=[*first.lines, *second.lines])
 
 
-def _is_habit(signs: Sequence[bool]) -> bool:
-    return sum(signs) >= max(_HABIT_SHARE * len(signs), _MIN_HABIT_CUES)
+def _is_file_style(signs: Sequence[bool]) -> bool:
+    return sum(signs) >= max(_STYLE_SHARE * len(signs), _MIN_STYLE_CUES)

@@ -1,6 +1,6 @@
-"""Leaving only what is spoken: no markup, no descriptions of sounds, no speakers' names.
+"""Strip markup, descriptions of sounds and speaker labels from subtitles, leaving the speech.
 
-A word that was said and is dropped here teaches a model to skip it, so what is in doubt stays.
+Doubtful text is kept, because dropping a spoken word would train the model to skip it.
 """
 
 import html
@@ -19,10 +19,10 @@ _ASIDE = re.compile(r"[(（][^()（）]*[)）]|(?<!\S)\*[^*]+\*(?!\S)")
 _TURN = re.compile(r"^\s*(?:>>+|[-–—]+(?!\d))\s*")
 _LABEL = re.compile(r"([^\W\d_][\w .'#-]{0,30})(?::\s+|:$|：\s*)")
 _SENTENCE_END = re.compile(r"[.!?…:。！？؟।։\])）♪♫*][\"'”’»」]*$")
-_MIN_TURNS = 3  # of a name that does not stand out by its case
+_MIN_TURNS = 3  # occurrences that make a name a speaker label, if its case does not mark it
 _SPOKEN_CAPITALS = {"OK", "O.K."}
 
-CENSORED = "_censored_"  # stands for a hidden word, and comes through the cleaning as a word does
+CENSORED = "_censored_"  # replaces a censored word, and survives cleaning like any word
 _LETTER = r"[^\W\d_]"
 _CENSOR_MARK = re.compile(
     r"\[\s*_+\s*\]"  # YouTube's
@@ -37,17 +37,17 @@ _CENSOR_MARK = re.compile(
 
 @dataclass
 class Removed:
-    """How often each piece of text was taken out."""
+    """Counts of the speaker labels and descriptions of sounds that were removed."""
 
     labels: Counter[str] = field(default_factory=Counter)
     sounds: Counter[str] = field(default_factory=Counter)
 
 
 def spoken(cues: Sequence[Cue], removed: Removed) -> list[Cue]:
-    """A cue with no speech is left with no lines."""
+    """Return the cues with only their spoken words. A cue with no speech gets no lines."""
     texts = [html.unescape(_MARKUP.sub("", "\n".join(cue.lines))).strip() for cue in cues]
     ends = [bool(_SENTENCE_END.search(text)) for text in texts]
-    is_punctuated = 2 * sum(ends) > len(ends)  # else a missing full stop shows nothing
+    is_punctuated = 2 * sum(ends) > len(ends)  # otherwise a missing full stop means nothing
     goes_on = [False, *(is_punctuated and not ended for ended in ends)]
     turns = [_turns(*pair, removed.sounds) for pair in zip(texts, goes_on, strict=False)]
     labels = Counter(m[1] for lines in turns for x, _ in lines if (m := _LABEL.match(x)))
@@ -75,7 +75,7 @@ def spoken(cues: Sequence[Cue], removed: Removed) -> list[Cue]:
 def _turns(text: str, goes_on: bool, sounds: Counter[str]) -> list[tuple[str, bool]]:
     """Return a cue's lines without sounds, each with whether it begins within a sentence.
 
-    `goes_on` says that of the cue. Lines are cleaned together, as a description may run over two.
+    `goes_on` is whether the cue does. Lines are cleaned together, as a description may span two.
     """
 
     def dropped(sound: re.Match[str]) -> str:
@@ -91,7 +91,7 @@ def _turns(text: str, goes_on: bool, sounds: Counter[str]) -> list[tuple[str, bo
         return any(map(str.isalnum, line)) or follows or (goes_on and not last)
 
     def unless_spoken(aside: re.Match[str]) -> str:
-        """Brackets within a sentence hold speech, unless they hold capitals or stand alone."""
+        """Keep a bracketed aside within a sentence, unless it is in capitals or stands alone."""
         before, after = text[: aside.start()], text[aside.end() :]
         is_alone = not before.rpartition("\n")[2].strip() and not after.partition("\n")[0].strip()
         is_sound = aside[0].isupper() or after.startswith(":") or (is_alone and not after.strip())
