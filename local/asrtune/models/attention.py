@@ -1,4 +1,4 @@
-"""Attention, by whichever way is fastest on the device."""
+"""Attention functions that choose the fastest implementation for the device."""
 
 from typing import NamedTuple
 
@@ -7,22 +7,22 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 _FEW_QUERIES = 32
-_CACHED_SCORES = 500 * 500  # for each head; with more, heads take turns in the processor's cache
-_COLUMN_MULTIPLE = 8  # FlashAttention takes no other width of a head
+_CACHED_SCORES = 500 * 500  # per head; above this, heads run one by one to fit the CPU's cache
+_COLUMN_MULTIPLE = 8  # FlashAttention needs a head width that is a multiple of this
 
 
 class Offsets(NamedTuple):
-    """Where sequences of any lengths lie, when they are laid end to end."""
+    """The boundaries of variable-length sequences that are concatenated in one tensor."""
 
     starts: Tensor  # int32: the first frame of each sequence, and then the number of all frames
     longest: int  # no sequence is longer
-    bias: Tensor | None  # (frames,), added to the attention paid to each frame
+    bias: Tensor | None  # (frames,), added to the attention scores of each key frame
 
 
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, dropout: float, causal: bool
 ) -> Tensor:
-    """On a CPU, plain products beat the fused kernel in bf16, and for a decoder's few queries."""
+    """Apply attention. On a CPU, plain matmuls beat the fused kernel in bf16 or for few queries."""
     suits_plain = queries.dtype == torch.bfloat16 or queries.shape[2] <= _FEW_QUERIES
     if not (queries.is_cpu and suits_plain) or dropout or causal:
         return scaled_dot_product_attention(queries, keys, values, bias, dropout, causal)
@@ -35,10 +35,10 @@ def attend(
 def attend_end_to_end(
     queries: Tensor, keys: Tensor, values: Tensor, own: Offsets, source: Offsets, causal: bool
 ) -> Tensor:
-    """Attend within all sequences in one call of FlashAttention, on (frames, heads, width).
+    """Attend within each concatenated sequence, in one FlashAttention call.
 
-    That kernel takes no bias. So the bias becomes one more column of the keys, and meets a column
-    of ones in the queries.
+    Tensors are (frames, heads, width). The kernel takes no bias, so the bias is appended to the
+    keys as one more column, which is multiplied by a column of ones in the queries.
     """
     from torch.nn.attention.varlen import varlen_attn
 

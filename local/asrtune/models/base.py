@@ -1,4 +1,4 @@
-"""What training and decoding need of a model, whatever its family."""
+"""`AsrModel`: the interface that training and decoding use, whatever the model's family."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -18,16 +18,18 @@ _TINY_WIDTH = 384
 
 
 class Batch(NamedTuple):
-    inputs: Any  # tensors, in lists and named tuples of the family's own choosing
-    targets: int  # how many terms the loss adds up
+    inputs: Any  # for `AsrModel.forward`: tensors, in any lists and named tuples
+    targets: int  # the number of terms in the summed loss, by which the trainer divides it
 
 
-# It runs on the host, perhaps in a worker process. So it holds no weights, and can be pickled.
+# A collator runs on the CPU, perhaps in a worker process, so it must pickle and hold no weights.
 type Collator = Callable[[Sequence[Window]], Batch]
 
 
 class AsrModel(nn.Module, ABC):
-    network: nn.Module  # the stock model, which LoRA adapts in place
+    """A model with its weights. `collate` builds a batch, and `forward` computes its loss."""
+
+    network: nn.Module  # the model of transformers or ESPnet, which LoRA adapts in place
     target_encoder: TargetEncoder
     collate: Collator
     activation_checkpointing = False
@@ -38,12 +40,12 @@ class AsrModel(nn.Module, ABC):
 
     @property
     def skips_layers(self) -> bool:
-        """Whether training leaves out layers at random, as LayerDrop does."""
+        """Return whether training skips layers at random, as LayerDrop does."""
         return False
 
     @abstractmethod
     def forward(self, inputs: Any) -> Tensor:
-        """The sum of the losses, never their mean, so that a step can be cut in any way."""
+        """Return the loss as a sum, never a mean, so that any micro-batches add up to one step."""
 
     def in_fixed_shapes(self, inputs: Any) -> Any:
         """Return equivalent inputs for `forward` in one of a few shapes, or None if there are none.
@@ -62,52 +64,53 @@ class AsrModel(nn.Module, ABC):
         abridged: bool = False,
         identify: bool = False,
     ) -> list[Hypothesis]:
-        """Each window is heard at its own length, so its text does not depend on the others.
+        """Decode each window at its own length, so that its text does not depend on the batch.
 
-        With `identify`, a family that can tell languages apart also says which it hears.
+        `abridged` marks windows with that `Padding`. `identify` adds language ID, if supported.
         """
 
     def transcribe_timed(
         self, windows: Sequence[Wave], lang: str, config: DecodeConfig
     ) -> list[Hypothesis]:
-        """Full windows, with segments or words. CTC knows the times of its words anyway."""
+        """Decode full windows with segment or word times. CTC's `transcribe` already has them."""
         return self.transcribe(windows, lang, config)
 
     @abstractmethod
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
-        """Estimate the GPU memory that each second of windows takes while it is decoded."""
+        """Estimate the GPU memory that decoding needs for each second of input audio."""
 
     @abstractmethod
     def lora_targets(self) -> list[str]:
-        """The linear layers that are adapted unless the user names others."""
+        """Return the names of the linear layers that LoRA adapts by default."""
 
     def fresh_parameters(self) -> list[nn.Parameter]:
-        """Those with most to learn, such as a new head. They are trained whole, at `head_lr`."""
+        """Return the parameters to train in full at `head_lr`, such as those of a new head."""
         return []
 
     def allow(self, characters: Collection[str]) -> None:
-        """Lift any ban of the base model's decoding on the characters that training teaches."""
+        """Stop suppressing the training text's `characters`, if the base model's decoding does."""
 
     def settle_trainable(self) -> None:
-        """Once adapters are in place, change what else the family needs for a tuned model."""
+        """Make the family's last changes for fine-tuning, once any adapters have been added."""
 
     @abstractmethod
     def lower_layers(self, count: int) -> list[nn.Module]:
-        """The front end and the first `count` layers of the encoder."""
+        """Return the front end and the first `count` encoder layers, which will be frozen."""
 
     @abstractmethod
-    def default_lr(self, lora: bool) -> float: ...
+    def default_lr(self, lora: bool) -> float:
+        """Return the peak learning rate to use if the user sets none."""
 
     def peak_lr(self, config: TrainConfig) -> float:
         return config.lr or self.default_lr(lora=config.lora is not None)
 
     def renamed(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Return a checkpoint's weights under the names that the network has for them today."""
+        """Return a checkpoint's weights under the names that the network currently uses."""
         return weights
 
     @abstractmethod
     def save(self, folder: Path, lang: str | None) -> None:
-        """Write the family's stock hub layout, set to transcribe `lang`, or to detect it."""
+        """Save in the library's hub layout, set to transcribe `lang`, or to detect it if None."""
 
 
 def first_layers(layers: Iterable[nn.Module], count: int) -> list[nn.Module]:
@@ -118,11 +121,11 @@ def first_layers(layers: Iterable[nn.Module], count: int) -> list[nn.Module]:
 
 
 def encoder_bytes_per_second(width: int, frame_seconds: float) -> float:
-    """Estimate the peak within an encoder's layer, with no gradient: a dozen fp32 tensors."""
+    """Estimate an encoder layer's peak memory without gradients, as a dozen fp32 tensors."""
     return 12 * 4 * width / frame_seconds
 
 
 def lr_for_width(width: int, lora: bool) -> float:
-    """For a model that already transcribes, and has only to adapt."""
+    """Return the learning rate for adapting a model of this width that already transcribes."""
     narrowness = _TINY_WIDTH / width
     return 1e-3 * narrowness if lora else 1e-4 * narrowness**2

@@ -1,4 +1,4 @@
-"""CTC: how many frames a text needs, the best token of each frame, and the words they spell."""
+"""CTC helpers: count the frames that a text needs, and turn a best path into timed words."""
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
@@ -9,17 +9,18 @@ from asrtune.models.hypothesis import Hypothesis, Segment
 
 class Spelling(Protocol):
     def surface(self, token: int, /) -> str:
-        """With a space in front where it begins a word. A blank or a special token has none."""
+        """Return a token's text, after a space if it starts a word. Blank and specials give ''."""
 
     def text(self, tokens: Sequence[int], /) -> str: ...
 
 
 def frames_needed(ids: Sequence[int]) -> int:
-    """A blank must stand between two equal tokens."""
+    """Return the fewest frames that can align `ids`. Equal neighbours need a blank between."""
     return len(ids) + sum(a == b for a, b in pairwise(ids))
 
 
 def read_path(path: Sequence[int], vocabulary: Spelling, frame_seconds: float) -> Hypothesis:
+    """Collapse the best token of each frame into a hypothesis with word times."""
     words: list[list[tuple[int, int, int]]] = [[]]  # each token, its first frame and its end
     ids, frame = [], 0
     for token, run in groupby(path):

@@ -1,4 +1,4 @@
-"""Training by another library's trainer, in place of the loop."""
+"""The interface for training with another library's trainer instead of asrtune's own loop."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -23,8 +23,8 @@ class EngineInputs(NamedTuple):
     steps: int
     steps_per_epoch: int
     warmup_steps: int
-    seconds_per_step: float  # of windows
-    seconds_per_pass: float  # the most that fit in memory
+    seconds_per_step: float  # total window length in one optimiser step
+    seconds_per_pass: float  # the most window seconds that fit in memory at once
     masks: bool  # whether SpecAugment is wanted
     folder: Path  # for the trainer's own files, from which it may resume
 
@@ -35,4 +35,4 @@ class Outcome(NamedTuple):
     resumed_from_step: int
 
 
-Engine = Callable[[EngineInputs], Outcome]  # leaves its best weights in the model
+Engine = Callable[[EngineInputs], Outcome]  # trains, and leaves the best weights in the model

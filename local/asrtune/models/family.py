@@ -1,4 +1,4 @@
-"""The part of a model family's interface that needs no weights."""
+"""`Family`: the entry point of a model family, which can be imported without torch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -19,50 +19,57 @@ Texts = Sequence[tuple[str, str]]  # transcripts, each with its language
 
 
 class Family(ABC):
-    """`folder` is always a checkpoint's, and `vocabulary` one that `fit_vocabulary` wrote."""
+    """Recognises, loads and exports the checkpoints of one kind of model, such as Whisper.
+
+    To add a family, subclass this, `TargetEncoder` (text to labels) and `AsrModel` (loss and
+    decoding), and list it in `registry.FAMILIES`. In every method, `folder` is a checkpoint's
+    folder, and `vocabulary` is a folder that `fit_vocabulary` wrote.
+    """
 
     name: str  # its presets are conf/train_NAME_METHOD.yaml
-    library = "transformers"  # whose hub layout it has
-    settings: type[Section]  # what `model_conf` may hold
-    fixed_window = True  # as its labellers' is
-    beam_size = 1  # by default, as validation sets have shown it to pay
-    extra: str | None = None  # of the package, which a clone installs when it is first needed
-    engines: tuple[str, ...] = ()  # trainers of other libraries that can stand in for the loop
+    library = "transformers"  # the library whose hub layout the checkpoints have
+    settings: type[Section]  # the schema of `model_conf`
+    fixed_window = True  # must equal `fixed_window` of its `TargetEncoder`
+    beam_size = 1  # the default, chosen by results on validation sets
+    extra: str | None = None  # the package extra that it needs; a clone installs it on first use
+    engines: tuple[str, ...] = ()  # other libraries' trainers that can replace asrtune's loop
     fast_path: "FastPath | None" = None
 
     @abstractmethod
-    def recognises(self, folder: Path) -> bool: ...
+    def recognises(self, folder: Path) -> bool:
+        """Return whether the checkpoint is of this family. Its weights may not be fetched yet."""
 
     @abstractmethod
     def load_target_encoder(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
-    ) -> TargetEncoder: ...
+    ) -> TargetEncoder:
+        """Load the model's `TargetEncoder`, without loading its weights."""
 
     @abstractmethod
     def load_model(
         self, folder: Path, model_conf: Mapping[str, Any], vocabulary: Path | None = None
     ) -> "AsrModel":
-        """On the CPU, in fp32 and in evaluation mode."""
+        """Load the model on the CPU, in fp32 and in evaluation mode."""
 
     @abstractmethod
     def stock(self) -> Stock:
-        """How users call a model in `library`."""
+        """Return a function that transcribes with `library` itself, as a model's users would."""
 
     def beside_adapter(self, folder: Path) -> list[Path]:
-        """The files of a tuned model that `stock` needs with its adapter."""
+        """Return the files of a tuned model that `stock` needs in addition to its adapter."""
         small = [*folder.glob("*.json"), *folder.glob("*.txt")]
         return [file for file in small if not file.name.endswith(".index.json")]
 
     @abstractmethod
     def example(self, folder: Path, language: str | None, base: str) -> str:
-        """Return the code for a card, which prints the text of `audio` with the model in `.`.
+        """Return the model card's example code, which transcribes `audio` with the model in `.`.
 
-        With a `base`, which is the arguments that name that model, `.` has an adapter for it.
+        If `base` is set, it is the arguments that name the base model, and `.` holds an adapter.
         """
 
     @abstractmethod
     def merge_adapter(self, adapter: Path, base: Path, out: Path) -> None:
-        """Write into `out` the model that a PEFT adapter makes of its base."""
+        """Merge a PEFT adapter into its base model, and save the result in `out`."""
 
     def suggestions(self, lang: str, on_gpu: bool) -> list[str]:
         """Return the models on the hub that are worth a try for this language and machine."""
@@ -75,31 +82,29 @@ class Family(ABC):
         given: Collection[str] = (),
         texts: Callable[[], Texts] | None = None,
     ) -> dict[str, Any]:
-        """Values of `model_conf` that follow from the language, or from the `texts` to train on.
-
-        `given` has the keys that the user has set, which need none.
-        """
+        """Return `model_conf` defaults for `lang` or training `texts`; `given` keys need none."""
         return {}
 
     def default_method(
         self, folder: Path, model_conf: Mapping[str, Any], texts: Callable[[], Texts]
     ) -> str:
+        """Return the preset to train with if the user names none, such as "lora" or "full"."""
         return "lora"
 
     def extra_weights(self, model_conf: Mapping[str, Any]) -> list[str]:
-        """Files to fetch beside the main ones."""
+        """Return the names of any weight files to download in addition to the main ones."""
         return []
 
     def decoding_keys(self, folder: Path) -> set[str]:
-        """The settings of the search that the model heeds. Others are refused."""
+        """Return the decoding settings that the model supports. Any others are refused."""
         return {"beam_size"}
 
     def write_statistics(self, folder: Path, clips: Sequence[Utterance], out: Path) -> None:
-        """Stage 2 calls this for the training and the validation clips, each with a folder."""
+        """Write feature statistics to `out`. Stage 2 calls this for train and for validation."""
         return
 
     def load_engine(self, name: str) -> "Engine":
-        """One of `engines`."""
+        """Return the training function for `name`, which is one of `engines`."""
         raise NotImplementedError
 
     def check_engine_conf(self, conf: Mapping[str, Any]) -> None:
@@ -109,5 +114,5 @@ class Family(ABC):
     def fit_vocabulary(
         self, folder: Path, model_conf: Mapping[str, Any], clips: Sequence[Utterance], out: Path
     ) -> None:
-        """Stage 2 calls this with the training clips. A family with a fixed one writes nothing."""
+        """Write a vocabulary for the training clips to `out`, unless it is fixed (stage 2)."""
         return

@@ -1,4 +1,4 @@
-"""What a model makes of a clip."""
+"""The result of decoding one clip, and how such results are stored."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,12 +15,12 @@ class Segment(NamedTuple):
 
 class Hypothesis(NamedTuple):
     text: str
-    looped: bool = False  # the first attempt never ended, and `text` is a later one
-    words: tuple[Segment, ...] = ()  # where the family knows their times
-    segments: tuple[Segment, ...] = ()  # of a long recording, where it writes timestamps
-    detected: str = ""  # on request, the likeliest language
-    language_share: float | None = None  # and the probability of the one that was asked for
-    seconds: float = 0  # its share of the time that decoding took, where that was measured
+    looped: bool = False  # the first attempt was a repetition loop, so the clip was decoded again
+    words: tuple[Segment, ...] = ()  # if the family gives word times
+    segments: tuple[Segment, ...] = ()  # of a long recording, if the model predicts timestamps
+    detected: str = ""  # the likeliest language, if language ID was requested
+    language_share: float | None = None  # the probability of the language that was asked for
+    seconds: float = 0  # this clip's share of the decoding time, if that was measured
 
 
 def write_hypotheses(path: Path, hypotheses: Mapping[str, Hypothesis]) -> None:

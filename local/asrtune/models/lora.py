@@ -1,4 +1,4 @@
-"""Low-rank adapters, for any family."""
+"""Add, merge and save LoRA adapters, for a model of any family."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def add_adapters(
     network: nn.Module, config: "LoraConfig", targets: list[str]
 ) -> Callable[[], object]:
-    """Adapt `network` in place and freeze the rest. Returns the call that merges the adapters."""
+    """Add adapters in place and freeze the rest. Return a function that merges the adapters."""
     import peft
 
     from asrtune.models.lora_linear import ADAPTER, LoraLinear
@@ -33,14 +33,14 @@ def add_adapters(
         for name, module in network.named_modules()
         if isinstance(module, nn.Linear) and uses[id(module.weight)] == 1
     ]
-    for target in targets:  # peft is content when any one of them matches
+    for target in targets:  # PEFT raises an error only if no target at all matches
         if not any(f".{name}".endswith(f".{target}") for name in linear):
             choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
             raise UserError(f"lora.targets: no layer {target} to adapt. There are: {choices}.")
     settings = _settings(config, targets)
     settings._register_custom_module({nn.Linear: LoraLinear})
     adapted = peft.LoraModel(network, {ADAPTER: settings}, ADAPTER)
-    for module in network.modules():  # else each input goes to fp32, for autocast to halve again
+    for module in network.modules():  # else PEFT casts inputs to fp32, and autocast casts them back
         if isinstance(module, LoraLinear):
             module.cast_input_dtype_enabled = False
     merge: Callable[[], object] = adapted.merge_and_unload
@@ -50,9 +50,9 @@ def add_adapters(
 def adapter_casting(
     network: nn.Module, dtype: torch.dtype
 ) -> Callable[[], AbstractContextManager[None]]:
-    """Return the context in which to run a pass, so that its adapters are cast together."""
+    """Return a context manager for one training pass, which casts all adapters at once."""
     layers: list[Any] = [module for module in network.modules() if hasattr(module, "base_layer")]
-    if not layers:  # and so there is no need to import PEFT
+    if not layers:  # without adapters, avoid importing PEFT
         return nullcontext
     from asrtune.models.lora_linear import cast_together
 
@@ -60,7 +60,7 @@ def adapter_casting(
 
 
 def halve_frozen(network: nn.Module, dtype: torch.dtype) -> None:
-    """Keep the layers under the adapters as autocast would make them anew in every pass.
+    """Cast the frozen layers under the adapters to `dtype`, so autocast need not do so each pass.
 
     The network can then run only under autocast, and must not be merged or saved.
     """
@@ -72,9 +72,9 @@ def halve_frozen(network: nn.Module, dtype: torch.dtype) -> None:
 def save_adapters(
     weights: Mapping[str, Tensor], config: "LoraConfig", base: Mapping[str, str], folder: Path
 ) -> None:
-    """In PEFT's layout, with whatever else was trained, such as a new head.
+    """Save the adapters in PEFT's layout, with any other trained weights, such as a new head.
 
-    `base` has the model's name, and its revision if it is on the hub.
+    `base` has the base model's name, and its revision if it is on the hub.
     """
     targets = sorted({name.partition(".lora_A.")[0] for name in weights if ".lora_A." in name})
     settings = _settings(config, targets)
@@ -89,7 +89,7 @@ def merge_saved(network: Any, folder: Path) -> Any:
     """Return `network` with the adapter that PEFT saved in `folder` merged into it."""
     import peft
 
-    network.get_input_embeddings = nn.Identity  # PEFT asks, and some models would raise
+    network.get_input_embeddings = nn.Identity  # PEFT calls this, and some models would raise
     try:
         return peft.PeftModel.from_pretrained(
             network, folder, torch_device="cpu"

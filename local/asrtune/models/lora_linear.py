@@ -1,8 +1,7 @@
-"""PEFT's LoRA layer with a shorter forward pass.
+"""A faster subclass of PEFT's LoRA layer, with the same weights under the same names.
 
-PEFT's own takes 16 operators there and back, of which four cast the adapter and four only scale
-or add. A large GPU finishes these sooner than Python launches them.
-This one takes eight, and has the same weights under the same names.
+PEFT's layer runs 16 operators forward and backward: four cast the adapter and four only scale or
+add. A large GPU finishes these sooner than Python launches them. This layer runs eight.
 """
 
 from collections import defaultdict
@@ -21,7 +20,7 @@ ADAPTER = "default"
 
 
 class LoraLinear(peft.tuners.lora.Linear):
-    factors: tuple[Tensor, Tensor] | None = None  # A, and B with its scale, within `cast_together`
+    factors: tuple[Tensor, Tensor] | None = None  # A and scaled B, set inside `cast_together`
 
     def forward(self, x: Tensor) -> Tensor:
         base = self.base_layer
@@ -52,7 +51,7 @@ class LoraLinear(peft.tuners.lora.Linear):
 
 
 class _AdaptedProduct(torch.autograd.Function):
-    """`x @ (weight + up @ down).T + bias`, for a frozen weight. Each sum is part of a product."""
+    """Computes `x @ (weight + up @ down).T + bias` for a frozen weight, using fused adds."""
 
     @staticmethod
     def forward(
@@ -76,7 +75,7 @@ class _AdaptedProduct(torch.autograd.Function):
 def cast_together(layers: Sequence[LoraLinear], dtype: torch.dtype) -> Iterator[None]:
     """Scale and cast all adapters in a few operators, for one forward and backward pass."""
     alike = defaultdict(list)
-    for layer in layers:  # a frozen adapter must not come to need a gradient, by being stacked
+    for layer in layers:  # stack frozen adapters separately, or they would need gradients
         trained = layer.down.requires_grad, layer.up.requires_grad
         alike[layer.weight.shape, layer.scaling[ADAPTER], trained].append(layer)
     try:

@@ -1,4 +1,4 @@
-"""asrtune.json: what travels with a tuned model, beside its family's own files."""
+"""Read and write asrtune.json, the metadata saved beside a tuned model's own files."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,18 +20,18 @@ _LICENCE_KEYS = ("license", "license_name", "license_link")
 
 
 class ModelMetadata(Section):
-    """The defaults describe a model that asrtune did not tune."""
+    """The contents of asrtune.json. The defaults describe a model that asrtune did not tune."""
 
     lang: str = ""
     languages: tuple[str, ...] = ()
     lang_token: str | None = None
     base_model: dict[str, str] | None = None
-    ancestry: tuple[dict[str, str], ...] = ()  # that model, then its own base, and so on
+    ancestry: tuple[dict[str, str], ...] = ()  # the base model, then its own base, and so on
     licence: dict[str, str] = Field(default={})  # of the base model, as the hub's metadata has it
-    # These two are what validation showed to cost nothing.
-    short_window_seconds: float = 0  # the longest clip to hear in a short window
+    # The next two are decoding shortcuts that validation showed to cost no accuracy.
+    short_window_seconds: float = 0  # the longest clip to decode in a short window
     precision: Precision = "fp32"  # on a CPU
-    converted_from: str = ""  # the revision of the folder that a converted copy was made of
+    converted_from: str = ""  # in a converted copy, the revision of the original folder
 
     @classmethod
     def read(cls, folder: Path) -> "ModelMetadata":
@@ -57,9 +57,7 @@ class ModelMetadata(Section):
 def ancestry(base: ModelSource) -> list[dict[str, str]]:
     """Return the name and revision of `base`, then of its own base, and so on, where known."""
     metadata = ModelMetadata.read(base.folder)
-    earlier = metadata.ancestry or filter(
-        None, [metadata.base_model]
-    )  # format 1 may have one step only
+    earlier = metadata.ancestry or filter(None, [metadata.base_model])  # format 1 may lack ancestry
     return list(map(_published, [base.model_dump(include={"name", "revision"}), *earlier]))
 
 

@@ -1,4 +1,4 @@
-"""Casting to half precision once, where autocast would do it again for every use."""
+"""Tensor helpers that avoid repeated casts and device syncs, and opt-in `torch.compile`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_backends: list[str] = []  # not for each thread, since a GPU's backward pass has its own
+_backends: list[str] = []  # not thread-local, since a GPU's backward pass runs in another thread
 
 
 def halved(x: Tensor) -> Tensor:
-    """Return `x` in autocast's type, or as it is where autocast is off."""
+    """Cast `x` to autocast's dtype, once for all its uses. Without autocast, return it as is."""
     device = x.device.type
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
 @contextmanager
 def plain_linear_layers(network: nn.Module, dtype: torch.dtype) -> Iterator[None]:
-    """Within this, each linear layer has its adapter merged and its weights in `dtype`.
+    """Temporarily merge the adapter of each linear layer, and cast its weights to `dtype`.
 
     Decoding calls every layer once for each token, and would otherwise repeat that work as often.
     The layers are replaced by copies and put back afterwards, so training can go on unchanged.
@@ -56,17 +56,18 @@ def _plain_copy(layer: Any, dtype: torch.dtype) -> nn.Linear:
 
 
 def upload(values: Any, device: torch.device) -> Tensor:
-    """Copy whole numbers to the device. `torch.tensor(values, device=device)` would wait."""
+    """Copy integers to the device without blocking, unlike `torch.tensor(values, device=...)`."""
     return torch.tensor(values, dtype=torch.long).to(device, non_blocking=True)
 
 
 def first_of_each(counts: Sequence[int], length: int, device: torch.device) -> Tensor:
-    """Return a mask with a row of `length` for each count, in which the first so many are true."""
+    """Return a mask of shape (len(counts), length) whose row n starts with `counts[n]` trues."""
     return torch.arange(length, device=device) < upload(counts, device)[:, None]
 
 
 @contextmanager
 def fused(backend: str = "inductor") -> Iterator[None]:
+    """Run the `fusible` functions through `torch.compile` inside this context."""
     _backends.append(backend)
     try:
         yield
@@ -77,6 +78,8 @@ def fused(backend: str = "inductor") -> Iterator[None]:
 def fusible[**Arguments, Result](
     function: Callable[Arguments, Result],
 ) -> Callable[Arguments, Result]:
+    """Mark a function to be run through `torch.compile` inside `fused`, and eagerly outside."""
+
     @cache
     def compiled(backend: str) -> Callable[Arguments, Result]:
         return torch.compile(function, backend=backend, dynamic=True)

@@ -1,4 +1,4 @@
-"""Weights in transformers' layout."""
+"""Load and merge checkpoints that are in transformers' layout."""
 
 import re
 import shutil
@@ -17,7 +17,7 @@ _NOT_OF_A_MODEL = re.compile(r"^adapter_|^trainer_|\.index\.json$")
 
 
 def load_pretrained(kind: Any, folder: Path, **options: Any) -> tuple[Any, list[str]]:
-    """The network, and the weights that the folder lacks, which transformers leaves random."""
+    """Return the network and the names of missing weights, which transformers leaves random."""
     logging.disable_progress_bar()
     try:
         network, report = kind.from_pretrained(
@@ -37,7 +37,7 @@ def load_pretrained(kind: Any, folder: Path, **options: Any) -> tuple[Any, list[
 
 
 def allow_adapters(network: Any) -> None:
-    """PEFT asks every model for its input embeddings. One that would raise gets a stand-in."""
+    """Stub out `get_input_embeddings` if it raises, because PEFT calls it on every model."""
     try:
         network.get_input_embeddings()
     except (NotImplementedError, AttributeError):
@@ -45,13 +45,13 @@ def allow_adapters(network: Any) -> None:
 
 
 def merge_pretrained(kind: Any, adapter: Path, base: Path, out: Path) -> None:
-    """An adapter may bring its own files, such as a vocabulary and the config of a new head."""
+    """Merge an adapter into `base`. Its own files, such as a vocabulary or config, prevail."""
     from asrtune.models.lora import merge_saved
 
     small = [
         f for folder in (base, adapter) for f in (*folder.glob("*.json"), *folder.glob("*.txt"))
     ]
-    if any(adapter.glob("tokenizer_config.json")):  # one tokenizer's files must not meet another's
+    if any(adapter.glob("tokenizer_config.json")):  # never mix the files of two tokenizers
         small = [f for f in small if f.parent == adapter or not _TOKENIZER.search(f.name)]
     files = {f.name: f for f in small if not _NOT_OF_A_MODEL.search(f.name)}
     config = AutoConfig.from_pretrained(files["config.json"].parent, trust_remote_code=False)

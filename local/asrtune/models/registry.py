@@ -1,4 +1,4 @@
-"""Every family. Importing them imports no torch."""
+"""The list of supported model families. Importing it does not import torch."""
 
 from asrtune.errors import UserError
 from asrtune.models.ctc.family import Ctc
@@ -11,7 +11,7 @@ FAMILIES: list[Family] = [Whisper(), Ctc(), Owsm()]
 
 
 def family_of(source: ModelSource) -> Family:
-    """Read from the checkpoint, never from its name."""
+    """Return a model's family, judged by the checkpoint's files and never by its name."""
     for family in FAMILIES:
         if family.recognises(source.folder):
             return family

@@ -1,4 +1,4 @@
-"""From what a user calls a model to a folder that its family can load."""
+"""Resolve the model name that a user gives to a folder that the model's family can load."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ _ADAPTER_WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin"]
 
 
 def model_named(typed: str | Path, workdir: Path) -> str:
-    """Return a hub name or an absolute path. An experiment, or its tag, stands for its model."""
+    """Return a hub name or an absolute path. An experiment's folder or tag gives its model."""
     name = str(anchored_model(typed, Path.cwd()))
     folder = workdir.absolute() / "exp" / name  # which is `name` itself, if that is absolute
     if not os.path.exists(folder / "experiment.json"):
@@ -28,14 +28,14 @@ def model_named(typed: str | Path, workdir: Path) -> str:
 
 
 def experiment_of(source: ModelSource) -> Path | None:
-    """Return the folder of the experiment whose model or export this is, if it still lies there."""
+    """Return the folder of the experiment that contains this model or export, or None."""
     parent = Path(source.name).parent
     folder = parent.parent if parent.name == "export" else parent
     return folder if folder.is_absolute() and (folder / "experiment.json").exists() else None
 
 
 def resolve_model(name: str, keep_in: Path, earlier: ModelSource | None = None) -> ModelSource:
-    """A zip is unpacked, and a PEFT adapter merged with its base, once, in `keep_in`."""
+    """Locate a model. A zip is unpacked, or a PEFT adapter merged, once, into `keep_in`."""
     source = ModelSource.resolve(name, earlier, keep_in)
     config = read_json(source.folder / _ADAPTER_CONFIG)
     if not config or any(source.folder.glob("model*.safetensors")):
@@ -49,7 +49,7 @@ def resolve_model(name: str, keep_in: Path, earlier: ModelSource | None = None) 
 
 
 def _base_of(adapter: ModelSource, config: dict[str, str], keep_in: Path) -> ModelSource:
-    """An export names no local base, but its experiment does."""
+    """Find an adapter's base model. An export omits a local base, so its experiment is read."""
     named = {
         "name": config.get("base_model_name_or_path") or "",
         "revision": config.get("revision"),

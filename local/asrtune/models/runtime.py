@@ -1,4 +1,4 @@
-"""A model that is ready to decode, in whichever library. Nothing here imports torch."""
+"""Interfaces for decoding with a loaded model, in any library. Nothing here imports torch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,34 +13,35 @@ Precision = Literal["fp32", "int8"]
 
 
 class Runtime(Protocol):
-    """Each window is heard at its own length, so its text does not depend on the others."""
+    """Decodes each window at its own length, so that its text does not depend on the batch."""
 
     @property
     def target_encoder(self) -> TargetEncoder: ...
 
     @property
     def batch_seconds(self) -> float:
-        """Of windows, for one call."""
+        """Return the total length of the windows to pass in one call."""
 
     def transcribe(self, windows: Sequence[Wave], lang: str) -> list[Hypothesis]: ...
 
     def transcribe_timed(self, windows: Sequence[Wave], lang: str) -> list[Hypothesis]:
-        """Full windows, with the times of their segments or words."""
+        """Decode full windows, with the times of their segments or words."""
 
     def detect(self, window: Wave) -> str:
-        """The model's code for the language of a full window, or nothing if it cannot tell."""
+        """Return the model's code for the language of a full window, or '' if it cannot tell."""
 
 
 class FastPath(ABC):
     """A family's way to decode on a CPU without torch, from a converted copy of a checkpoint."""
 
-    format: str  # the export that is such a copy
+    format: str  # the name of the export format that such a copy has
 
     @abstractmethod
     def is_converted(self, folder: Path) -> bool: ...
 
     @abstractmethod
-    def convert(self, folder: Path, out: Path) -> None: ...
+    def convert(self, folder: Path, out: Path) -> None:
+        """Write a converted copy of the checkpoint in `folder` to `out`."""
 
     @abstractmethod
     def load(
@@ -52,4 +53,4 @@ class Stock(Protocol):
     def __call__(
         self, folder: str, clips: Iterable[Any], language: str | None, base: str | None = None
     ) -> Iterator[str]:
-        """`language` is the model's own code. With a `base`, `folder` has an adapter for it."""
+        """Transcribe in `language`, the model's own code. With `base`, `folder` is an adapter."""

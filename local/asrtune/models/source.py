@@ -1,4 +1,4 @@
-"""A model on the hub or on disk, fixed to one revision."""
+"""Find and download a model on the hub or on disk, pinned to one revision."""
 
 import json
 import shutil
@@ -15,10 +15,10 @@ from asrtune.contents import content_digests
 from asrtune.errors import UserError
 from asrtune.files import atomically, digest
 
-CARD, LOCAL = "README.md", "local-"  # the second begins the revision of what is not on the hub
-TRAINED_ON = "trained_on"  # the file in a model's folder that no export may take along
+CARD, LOCAL = "README.md", "local-"  # LOCAL prefixes the revision of a model that is not on the hub
+TRAINED_ON = "trained_on"  # a file in a model's folder that exports must never include
 UNKNOWN_CONTENT = "unknown"
-_NOT_THE_MODEL = (TRAINED_ON, CARD, "optimizer", ".")  # the beginnings of such names
+_NOT_THE_MODEL = (TRAINED_ON, CARD, "optimizer", ".")  # prefixes of files left out of the digest
 _SMALL_FILES = ["*.json", "*.txt", "*.yaml", "*bpe.model", "*feats_stats.npz", CARD]
 _WEIGHTS = (  # in order of preference; transformers opens the second kind with weights_only
     ["model.safetensors", "model-*.safetensors"],
@@ -31,16 +31,13 @@ class ModelSource(Section):
     name: str  # on the hub, or an absolute path
     revision: str
     folder: Path
-    content: str = ""  # a digest of what is not on the hub. Format 1 recorded none
+    content: str = ""  # digest of a local model's files; format 1 (asrtune 0.1.0) recorded none
 
     @classmethod
     def resolve(
-        cls,
-        name: str,
-        earlier: "ModelSource | None" = None,
-        unpack_in: Path | None = None,
+        cls, name: str, earlier: "ModelSource | None" = None, unpack_in: Path | None = None
     ) -> "ModelSource":
-        """A hub name is not a version, so an experiment keeps the revision that it began with."""
+        """Pin `name` to a revision, keeping that of `earlier`, since a hub model can change."""
         known = earlier if earlier and earlier.name == name else None
         if (path := Path(name)).is_absolute():
             is_zip = path.suffix.lower() == ".zip" and path.is_file()
@@ -67,7 +64,7 @@ class ModelSource(Section):
 
     @property
     def label(self) -> str:
-        """A short name for the user's own tables: its name on the hub, or its tag or folder."""
+        """Return a short name for result tables: the hub name, or else the tag or folder."""
         path = Path(self.name)
         if not path.is_absolute():
             return self.name
@@ -76,7 +73,7 @@ class ModelSource(Section):
         return path.parent.name if path.name == "model" else path.name
 
     def fetch(self, patterns: list[str]) -> None:
-        """Make sure of some more of its files, where it is on the hub and has them."""
+        """Download the files that match `patterns`, if this is a hub model and none is here yet."""
         if self.is_on_hub and not any(any(self.folder.glob(pattern)) for pattern in patterns):
             _download(self.name, self.revision, patterns)
 
@@ -123,7 +120,7 @@ def _format_1_revision(path: Path) -> str:
 
 
 def _unpack(archive: Path, folder: Path) -> Path:
-    """Returns the model's folder, which may be the only one in the archive."""
+    """Unzip once, and return the model's folder: `folder`, or the only folder inside it."""
     if not folder.exists():
         try:
             with zipfile.ZipFile(archive) as packed, atomically(folder) as partial:
@@ -141,7 +138,7 @@ def _unpack(archive: Path, folder: Path) -> Path:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """One of a checkpoint's small files. One that is absent is empty."""
+    """Read one of a checkpoint's JSON files. Return an empty dict if it does not exist."""
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError):
@@ -163,7 +160,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
 
 
 def named_files(folder: Path) -> dict[str, Path]:
-    """The config and the weights, by ESPnet's keys. A folder of another layout has none."""
+    """Return the config and weights named in ESPnet's meta.yaml, by key, or {} if it is absent."""
     meta = read_yaml(folder / META) if (folder / META).is_file() else {}
     groups = (meta.get(key) for key in ("yaml_files", "files"))
     names = {
@@ -173,7 +170,7 @@ def named_files(folder: Path) -> dict[str, Path]:
 
 
 def inside(folder: Path, name: object) -> Path:
-    """ESPnet's downloader makes a config's paths absolute, and the folder may have moved since."""
+    """Find a config's path in `folder`. ESPnet makes paths absolute, and the folder may move."""
     path = Path(str(name))
     if ".." not in path.parts:
         if not path.is_absolute():

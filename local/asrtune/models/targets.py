@@ -1,4 +1,4 @@
-"""How a model's training targets are counted, and whether they fit its window. No torch."""
+"""`TargetEncoder`: the interface for checking that a clip fits a model. It imports no torch."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -8,42 +8,42 @@ from asrtune.pickling import Rebuilt
 
 
 class Measure(NamedTuple):
-    tokens: int
-    needed: int  # of the `room` that a model has for a clip
+    tokens: int  # the number of labels in the text
+    needed: int  # how much of `TargetEncoder.room` the text needs
     fault: str | None = None  # why the text cannot be learnt, whatever its audio
 
 
 class TargetEncoder(Rebuilt, ABC):
-    """Knows what a model can be taught in one window."""
+    """Counts a text's labels and checks that they fit in one window, the model's input audio."""
 
-    window_seconds: float  # the longest that it is trained on
-    fixed_window = True  # whether stock runtimes pad every clip to that length
-    room_unit = "places in a window"  # what `room` counts
-    allows_cut_off = True  # whether a timed window may end in speech that it leaves unwritten
-    min_steps = 60  # fewer teach little, however small the corpus
+    window_seconds: float  # the longest window that the model is trained on
+    fixed_window = True  # whether the model's own library pads every clip to that length
+    room_unit = "places in a window"  # the unit of `room`, for messages
+    allows_cut_off = True  # whether a window with timestamps may end in untranscribed speech
+    min_steps = 60  # with fewer steps the model learns little, however small the corpus
 
     def language_code(self, lang: str) -> str | None:
-        """What the model is told of the language, if it is told anything."""
+        """Return the model's own code for `lang`, or None if it takes no language as input."""
         return None
 
     def lacks(self, lang: str) -> bool:
-        """Whether the model's own list of languages shows that this one is new to it."""
+        """Return whether the model's own list of languages shows that `lang` is new to it."""
         return False
 
     @abstractmethod
     def measure(self, text: str, lang: str, text_ctc: str = "") -> Measure:
-        """The most that `text` takes, wherever it stands in a window."""
+        """Count the labels of `text`, as an upper bound for any position in a window."""
 
     @abstractmethod
     def room(self, seconds: float) -> int:
-        """For labels, in a window of this length: a decoder's positions, or CTC's frames."""
+        """Return the room for labels in a window this long: decoder positions, or CTC frames."""
 
     @abstractmethod
     def notes(self, langs: list[str]) -> list[str]:
-        """What the user should know of how this model will be taught these languages."""
+        """Return messages that tell the user how the model will be trained on these languages."""
 
     def obstacle(self, seconds: float, needed: int) -> str | None:
-        """Why a clip cannot be trained on whole. Neither audio nor text is ever cut to fit."""
+        """Return why a clip is unfit for training, or None. Audio and text are never truncated."""
         if seconds > self.window_seconds:
             return f"longer than the model's window of {self.window_seconds:g} s"
         if needed > (room := self.room(seconds)):
@@ -51,5 +51,5 @@ class TargetEncoder(Rebuilt, ABC):
         return None
 
     def window(self, speech_seconds: float, padding: Padding) -> float:
-        """The length at which the model hears a clip."""
+        """Return the length in seconds to which a clip is padded for the model."""
         return window_seconds(speech_seconds, padding, self.window_seconds)

@@ -1,1 +1,1 @@
-"""Every checkpoint that transformers' AutoModelForCTC loads, with a head or without."""
+"""The CTC family: any checkpoint that AutoModelForCTC loads, with or without a CTC head."""

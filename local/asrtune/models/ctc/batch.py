@@ -1,4 +1,4 @@
-"""From clips to a CTC model's tensors. This runs on the host, perhaps in a worker process."""
+"""Collate clips into a CTC model's tensors. This runs on the CPU, perhaps in a worker process."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,10 +19,11 @@ from asrtune.models.window import Window
 from asrtune.pickling import Rebuilt
 
 _MIN_SAMPLES = SAMPLE_RATE // 8  # at least one frame in every architecture
-_MIN_FILL = 0.8  # of the longest clip in its group
+_MIN_FILL = 0.8  # a clip's least length, as a share of the longest in its group
 
 
 def by_length(lengths: Sequence[int]) -> list[list[int]]:
+    """Split indices into groups of similar length, longest first, to limit padding."""
     groups: list[list[int]] = []
     for n in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
         if not groups or lengths[n] < _MIN_FILL * lengths[groups[-1][0]]:
@@ -64,7 +65,7 @@ class CtcCollator(Rebuilt):
         )
 
     def _masked_inputs(self, windows: Sequence[Window], group: Group) -> Masked | None:
-        """Bands are masked only in a spectrum, in each copy of it that a feature stacks."""
+        """Build the SpecAugment masks. Bands apply only to spectra, in each stacked frame."""
         if not any(window.masks.times or window.masks.bands for window in windows):
             return None
         width = group.features[0, 0].numel()
@@ -80,7 +81,7 @@ class CtcCollator(Rebuilt):
         return masked
 
     def _masked_frames(self, windows: Sequence[Window], group: Group) -> Masked | None:
-        """Draw wav2vec2's own masks. The stock model would wait for the device to draw them."""
+        """Draw wav2vec2's own masks here, since transformers would sync the device to do so."""
         config, settings = self._network.config, self._settings
         has_masks = hasattr(config, "mask_time_prob")
         if not (has_masks and (settings.mask_time_prob or settings.mask_feature_prob)):
@@ -101,7 +102,7 @@ def _nothing_masked(clips: int, time: int, channels: int) -> Masked:
 
 
 def _draw_spans(mask: Tensor, share: float, length: int, rng: np.random.Generator) -> None:
-    """Set spans of `length`, which may overlap. They add up to `share` of the mask, on average."""
+    """Mask random spans of `length`, which may overlap and on average total `share` of `mask`."""
     if count := min(int(share * len(mask) / length + rng.random()), len(mask) // length):
         for start in rng.choice(len(mask) - length + 1, count, replace=False).tolist():
             mask[start : start + length] = True

@@ -1,4 +1,4 @@
-"""What `model_conf` may hold for a CTC model."""
+"""The keys of `model_conf` for a CTC model."""
 
 from pathlib import Path
 from typing import Literal
@@ -9,7 +9,7 @@ from asrtune.config import Section, Share
 
 
 class Regularisation(Section):
-    """Keys of the model's own config. Each applies where the architecture has it."""
+    """Overrides for the model's own config. Each applies only if the architecture has it."""
 
     attention_dropout: Share = 0
     activation_dropout: Share = 0
@@ -25,7 +25,7 @@ class Regularisation(Section):
 
 class Settings(Regularisation):
     vocabulary: Literal["auto", "keep", "characters", "pieces", "phonemes"] = "auto"
-    vocabulary_size: PositiveInt | None = None  # of pieces
+    vocabulary_size: PositiveInt | None = None  # the number of word pieces
     tokenizer: Path | None = None  # a folder, whose vocabulary is used in place of a built one
     case: Literal["auto", "keep", "lower"] = "auto"
     keep_characters: str = ""
@@ -35,5 +35,5 @@ class Settings(Regularisation):
     max_seconds: PositiveFloat = 30
     loss: Literal["sum", "mean"] = "sum"
     freeze_feature_encoder: bool = True
-    adapter: str | None = None  # which of MMS's languages
+    adapter: str | None = None  # the name of an MMS language adapter
     adapters_only: bool = False

@@ -1,4 +1,4 @@
-"""The `Family`, which imports no torch."""
+"""The `Family` of CTC models. Importing it does not import torch."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from asrtune.models.targets import TargetEncoder
 if TYPE_CHECKING:
     from asrtune.models.base import AsrModel
 
-# Those that are also published with no head, and so do not call themselves ...ForCTC.
+# Model types that are also published without a head, when their architecture is not ...ForCTC.
 _ENCODERS = {
     "data2vec-audio", "hubert", "sew", "sew-d", "unispeech", "unispeech-sat", "wav2vec2",
     "wav2vec2-bert", "wav2vec2-conformer", "wavlm",

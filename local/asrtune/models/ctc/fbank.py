@@ -1,7 +1,7 @@
-"""w2v-BERT's features, for a batch of clips on the model's device.
+"""Compute w2v-BERT's input features for a batch of clips, on the model's device.
 
-They are those of transformers' `SeamlessM4TFeatureExtractor`, which computes one frame at a time
-on the host, too slowly to keep a GPU busy.
+They equal those of transformers' `SeamlessM4TFeatureExtractor`, which computes one frame at a time
+on the CPU, too slowly to keep a GPU busy.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from asrtune.models.ops import first_of_each
 
 _FRAME_SAMPLES, _HOP_SAMPLES, _FFT_SAMPLES = 400, 160, 512
-_KALDI_SCALE = 2**15  # it takes samples as 16-bit integers
+_KALDI_SCALE = 2**15  # Kaldi takes samples as 16-bit integers
 _PRE_EMPHASIS = 0.97
 _LEAST_VARIANCE = 1e-7
 
@@ -33,7 +33,7 @@ class Fbank(nn.Module):
 
     @classmethod
     def replacing(cls, extractor: Any) -> "Fbank | None":
-        """Return one that gives the features of `extractor`, if it is of that kind."""
+        """Return an `Fbank` that is equivalent to a SeamlessM4T `extractor`, or None for others."""
         return cls(extractor) if type(extractor).__name__.startswith("SeamlessM4T") else None
 
     def inputs(self, samples: int) -> int:
@@ -41,7 +41,7 @@ class Fbank(nn.Module):
         return _frames(samples) // self.stride
 
     def forward(self, audio: Tensor, samples: list[int]) -> Tensor:
-        """From (clips, samples), of which `samples` are not padding, to (clips, inputs, width)."""
+        """Map (clips, samples) to (clips, inputs, width). `samples` has the unpadded lengths."""
         x = (audio * _KALDI_SCALE).unfold(1, _FRAME_SAMPLES, _HOP_SAMPLES)
         x = x - x.mean(2, keepdim=True)
         x = x - _PRE_EMPHASIS * torch.cat([x[..., :1], x[..., :-1]], dim=2)
@@ -49,7 +49,7 @@ class Fbank(nn.Module):
         with torch.autocast(audio.device.type, enabled=False):  # power overflows in half
             x = (power @ self.filters).clamp(min=torch.finfo(torch.float32).eps).log()
 
-        x = nn.functional.pad(x, (0, 0, 0, x.shape[1] % 2))  # the stock code pads to an even count
+        x = nn.functional.pad(x, (0, 0, 0, x.shape[1] % 2))  # transformers pads to an even count
         is_real = first_of_each(list(map(_frames, samples)), x.shape[1], x.device)[..., None]
         count = is_real.sum(1, keepdim=True)
         x = (x - (x * is_real).sum(1, keepdim=True) / count) * is_real

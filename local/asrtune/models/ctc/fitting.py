@@ -1,4 +1,4 @@
-"""Choosing the vocabulary to train with, from the training text alone."""
+"""Choose the CTC vocabulary to train with, from the training text alone."""
 
 import unicodedata
 from collections import Counter
@@ -21,14 +21,14 @@ from asrtune.models.family import Texts
 from asrtune.scoring.normalise import lower_case, without_punctuation
 
 RECORD = "vocabulary.json"
-_TOLERATED_SHARE = 0.02  # of clips with a symbol that the model lacks; they are no new alphabet
-_FOREIGN_SHARE = 0.5  # of a text's characters that the model lacks, in another script
-_FITTING_SHARE, _ROOMY = 0.97, 0.85  # so many clips should need at most so much of their frames
+_TOLERATED_SHARE = 0.02  # the vocabulary is kept if at most this share of clips lack a symbol
+_FOREIGN_SHARE = 0.5  # with this share of unknown characters, the text is in another script
+_FITTING_SHARE, _MAX_FILL = 0.97, 0.85  # 97% of clips should need at most 85% of their frames
 _PIECE_COUNTS = (128, 256, 512, 1024, 2048, 4096)
 
 
 class TargetStyle:
-    """A model that writes capitals and stops keeps them. Plain targets would train them away."""
+    """Normalises targets, but keeps case and punctuation that the model would otherwise unlearn."""
 
     def __init__(self, vocabulary: Vocabulary | None, settings: Settings) -> None:
         has = vocabulary.characters() if vocabulary else set()
@@ -51,6 +51,8 @@ def _is_punctuation(character: str) -> bool:
 
 
 class Fitter:
+    """Keeps, extends or replaces a model's vocabulary to suit the training text."""
+
     def __init__(self, folder: Path, settings: Settings, texts: Texts) -> None:
         self._settings, self._own = settings, own_vocabulary(folder, settings.adapter)
         self._given = settings.tokenizer and read_vocabulary(settings.tokenizer)
@@ -73,13 +75,13 @@ class Fitter:
         )
 
     def write(self, out: Path, frames: Sequence[int]) -> None:
-        """`frames` are those of each clip. The smallest change that gives them room is taken."""
-        for how, vocabulary in self._candidates():  # noqa: B007  the last one stands
+        """Save the least changed vocabulary whose labels fit `frames`, each clip's frame count."""
+        for how, vocabulary in self._candidates():  # noqa: B007  if none fits, use the last
             encoded = list(map(vocabulary.encode, self._texts))
-            roomy = sum(
-                frames_needed(ids) <= _ROOMY * n for ids, n in zip(encoded, frames, strict=True)
+            fitting = sum(
+                frames_needed(ids) <= _MAX_FILL * n for ids, n in zip(encoded, frames, strict=True)
             )
-            if roomy >= _FITTING_SHARE * len(frames):
+            if fitting >= _FITTING_SHARE * len(frames):
                 break
         remove(out)
         vocabulary.save(out)
@@ -97,7 +99,10 @@ class Fitter:
         elif self._style.is_phonemic:
             yield "phonemes", Symbols.build(self._texts, phonemic=True)
         elif (
-            kind == "auto" and isinstance(own, Pieces) and own.is_extensible and self._is_akin(own)
+            kind == "auto"
+            and isinstance(own, Pieces)
+            and own.is_extensible
+            and self._same_script(own)
         ):
             yield "extended", own.extended({c for text in self._texts for c in own.lacks(text)})
         elif kind == "pieces" or (kind == "auto" and isinstance(own, Pieces)):
@@ -110,8 +115,8 @@ class Fitter:
         else:
             yield "characters", Symbols.build(self._texts, phonemic=False)
 
-    def _is_akin(self, own: Vocabulary) -> bool:
-        """Whether the text is mostly in the model's script, so that its pieces are of use."""
+    def _same_script(self, own: Vocabulary) -> bool:
+        """Return whether the text is mostly in the model's script, so its pieces are of use."""
         counts = Counter(
             character for text in self._texts for character in text if character != " "
         )

@@ -1,4 +1,4 @@
-"""Logits for several clips at once, each as the stock model gives them for that clip alone."""
+"""Compute the CTC `loss`, and batched `logits` that equal transformers' for each clip alone."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -21,31 +21,31 @@ _LENGTH_BITS = 5  # so there are 16 lengths in an octave, which add 3% of paddin
 
 
 class Masked(NamedTuple):
-    """What SpecAugment hides of a tensor (clips, time, channels)."""
+    """SpecAugment masks for a tensor of shape (clips, time, channels)."""
 
     times: Tensor  # (clips, time, 1), which may end before the tensor's padding does
     channels: Tensor  # (clips, 1, channels)
 
 
 class Group(NamedTuple):
-    """Clips of about one length."""
+    """A padded batch of clips of similar length."""
 
     features: Tensor  # (clips, inputs, ...), or the audio if the device makes the features
     samples: list[int]
-    lengths: list[int]  # in inputs
-    frames: list[int]
+    lengths: list[int]  # of each clip in `features`, without padding
+    frames: list[int]  # the number of output frames of each clip
     masked_inputs: Masked | None = None
-    masked_frames: Masked | None = None  # of what the encoder is given, in the wav2vec2 family
+    masked_frames: Masked | None = None  # masks the encoder's input, in the wav2vec2 family
 
 
 class Part(NamedTuple):
     group: Group
-    targets: Tensor  # of all its clips, end to end
+    targets: Tensor  # the labels of all the group's clips, concatenated
     target_lengths: list[int]
 
 
 def output_frames(network: Any, inputs: Sequence[int], before_adapter: bool = False) -> list[int]:
-    """Return the frames for each number of inputs. An adapter, in some models, shortens them."""
+    """Return the output frame count for each input length. Some models' adapters reduce it."""
     count = getattr(network, "_get_feat_extract_output_lengths", None)
     count = count or network._get_subsampling_output_length
     has_adapter = getattr(network.config, "add_adapter", False)
@@ -60,7 +60,7 @@ def layers_of(network: Any) -> nn.ModuleList:
 
 
 def ignores_padding(config: Any) -> bool:
-    """In other architectures it leaks through a convolution, so their clips are decoded singly."""
+    """Return whether padding has no effect. If a convolution leaks it, clips are decoded singly."""
     leaks = getattr(config, "add_adapter", False) or getattr(config, "conv_pos_batch_norm", False)
     return config.model_type in _MASKED_THROUGHOUT and not leaks
 
@@ -68,12 +68,12 @@ def ignores_padding(config: Any) -> bool:
 def loss(
     network: Any, parts: Sequence[Part], blank: int, per_token: bool, fbank: Fbank | None = None
 ) -> Tensor:
-    """The sum over clips; with `per_token`, of each one's mean."""
-    # torch's CTC loss waits for the device, so the work of every group is launched before it.
+    """Return the CTC loss summed over clips. `per_token` divides each clip's by its label count."""
+    # torch's CTC loss syncs the device, so every group's forward pass is launched before it.
     scores = [logits(network, p.group, fbank).log_softmax(-1, dtype=torch.float32) for p in parts]
     total = []
     for table, (group, targets, lengths) in zip(scores, parts, strict=True):
-        # No zero_infinity: stage 2 leaves out what cannot be aligned, so none may be hidden.
+        # No zero_infinity: stage 2 drops clips that cannot be aligned, so no inf may be hidden.
         # The public function would first copy the targets to the host, to see if MIOpen takes them.
         losses, _ = torch._ctc_loss(table.transpose(0, 1), targets, group.frames, lengths, blank)
         total.append(losses / upload(lengths, losses.device).clamp(min=1) if per_token else losses)
@@ -81,17 +81,17 @@ def loss(
 
 
 def logits(network: Any, group: Group, fbank: Fbank | None = None) -> Tensor:
-    """Return (clips, frames, vocabulary). A row goes on past its clip's `frames` with padding."""
+    """Return logits (clips, frames, vocabulary). Past a clip's `frames`, its row is padding."""
     x, config = group.features, network.config
     if x.is_cuda and ignores_padding(config):
         x = _padded_in_time(x, _usual_length(x.shape[1]))
     x = fbank(x, group.samples) if fbank else x
     if group.masked_inputs:
-        x = _hidden(x.view(*x.shape[:2], -1), group.masked_inputs, 0).view_as(x)
+        x = _apply_masks(x.view(*x.shape[:2], -1), group.masked_inputs, 0).view_as(x)
     with ExitStack() as hooks:
         if network.training and group.masked_frames:
             base = network.base_model
-            hide = partial(_hide_frames, group.masked_frames, base.masked_spec_embed)
+            hide = partial(_mask_frames, group.masked_frames, base.masked_spec_embed)
             hooks.enter_context(base.encoder.register_forward_pre_hook(hide))
         if config.model_type in _WAVEFORM and ignores_padding(config):
             return _waveform_logits(network, x, group)
@@ -101,7 +101,7 @@ def logits(network: Any, group: Group, fbank: Fbank | None = None) -> Tensor:
 
 
 def trim_attention_blocks(network: Any) -> None:
-    """Granite's attention pads each clip to a block of 10 s. A shorter one gives equal values."""
+    """Shrink Granite's 10 s attention block to the input: less padding, and equal results."""
     if network.config.model_type != _GRANITE:
         return
     block = network.config.encoder_config.context_size
@@ -115,7 +115,7 @@ def trim_attention_blocks(network: Any) -> None:
 
 
 def _usual_length(length: int) -> int:
-    """Round up to one of a few lengths. cuDNN and cuFFT make a plan for each that is new."""
+    """Round up to one of a few lengths, since cuDNN and cuFFT build a plan for each new one."""
     step = 1 << max(length.bit_length() - _LENGTH_BITS, 0)
     return length + -length % step
 
@@ -124,14 +124,14 @@ def _padded_in_time(x: Tensor, length: int) -> Tensor:
     return pad(x, (0, 0) * (x.ndim - 2) + (0, length - x.shape[1]))
 
 
-def _hidden(x: Tensor, masked: Masked, filling: Tensor | float) -> Tensor:
+def _apply_masks(x: Tensor, masked: Masked, filling: Tensor | float) -> Tensor:
     """Put `filling` at the masked times, and zero in the masked channels."""
     times = _padded_in_time(masked.times, x.shape[1])
     return torch.where(times, filling, x).masked_fill(masked.channels, 0)
 
 
-def _hide_frames(masked: Masked, filling: Tensor, _: nn.Module, args: Any) -> Any:
-    return _hidden(args[0], masked, filling.to(args[0].dtype)), *args[1:]
+def _mask_frames(masked: Masked, filling: Tensor, _: nn.Module, args: Any) -> Any:
+    return _apply_masks(args[0], masked, filling.to(args[0].dtype)), *args[1:]
 
 
 def _waveform_logits(network: Any, audio: Tensor, group: Group) -> Tensor:
@@ -143,7 +143,7 @@ def _waveform_logits(network: Any, audio: Tensor, group: Group) -> Tensor:
 
 
 def _convolved(front_end: Any, audio: Tensor, samples: list[int]) -> Tensor:
-    """Return (clips, frames, channels), in which no clip's frames depend on its padding."""
+    """Run the front end so that padding has no effect. Return (clips, frames, channels)."""
     if audio.device.type not in _CONVOLVED_TOGETHER_ON:
         clips = zip(audio, samples, strict=True)
         return pad_sequence([front_end(clip[None, :count])[0].T for clip, count in clips], True)
@@ -156,10 +156,10 @@ def _convolved(front_end: Any, audio: Tensor, samples: list[int]) -> Tensor:
 
 
 def _normalised_by_clip(layer: Any, audio: Tensor, samples: list[int]) -> Tensor:
-    """Run wav2vec2's first layer, whose stock group norm would count each clip's padding.
+    """Run wav2vec2's first layer with a group norm that, unlike transformers', ignores padding.
 
     A channel is a weighted sum of ten samples, so its mean and variance over a clip follow from
-    theirs. The norm then becomes a change to that clip's weights, and the layer is one product.
+    theirs. The norm then becomes a change to that clip's weights, and the layer is one matmul.
     """
     conv, norm = layer.conv, layer.layer_norm
     (width,), (stride,) = conv.kernel_size, conv.stride
@@ -171,14 +171,13 @@ def _normalised_by_clip(layer: Any, audio: Tensor, samples: list[int]) -> Tensor
     covariance = real.mT @ real / count - mean.mT @ mean
     variance = (weight @ covariance * weight).sum(2, keepdim=True)
     scaled = weight * norm.weight[:, None] * (variance + norm.eps).rsqrt()
-    shift = norm.bias[:, None] - scaled @ mean.mT  # the mean takes any bias of `conv` with it
+    shift = norm.bias[:, None] - scaled @ mean.mT  # any bias of `conv` cancels with the mean
     output: Tensor = layer.activation(torch.baddbmm(shift.float(), scaled.float(), patches.mT))
     return output
 
 
 def _encode(network: Any, x: Tensor, frames: list[int]) -> Tensor:
-    """Run the stock encoder. Its layers get the padding mask directly, since the encoder would
-    read it back from the device to see whether it is needed."""
+    """Run the encoder, giving its layers the mask directly, as it would sync to inspect one."""
     encoder, mask = network.base_model.encoder, None
     with ExitStack() as hooks:
         if min(frames) < x.shape[1]:

@@ -1,4 +1,4 @@
-"""How many frames a model gives a clip."""
+"""Count the output frames that a CTC model produces for a clip of a given length."""
 
 from functools import cache, lru_cache
 from pathlib import Path
@@ -13,7 +13,7 @@ _GRID_SAMPLES = 40  # every window and hop is a multiple, so counts change only 
 
 
 class FrameCounter:
-    """Asks the feature extractor and the model themselves, with no weights loaded."""
+    """Maps seconds to frames using the real feature extractor and a model without weights."""
 
     def __init__(self, folder: Path) -> None:
         self._network, self._extractor = empty_network(folder), load_extractor(folder)
@@ -24,7 +24,7 @@ class FrameCounter:
         return self._frames(round(seconds * SAMPLE_RATE) // _GRID_SAMPLES * _GRID_SAMPLES)
 
     def _count_frames(self, samples: int) -> int:
-        """Each further second adds as many features, so only short audio has to be tried."""
+        """Extrapolate from short audio, since each further second adds equally many features."""
         seconds, rest = divmod(samples, SAMPLE_RATE)
         per_second = self._inputs(2 * SAMPLE_RATE) - self._inputs(SAMPLE_RATE)
         inputs = self._inputs(SAMPLE_RATE + rest) + (seconds - 1) * per_second

@@ -1,4 +1,4 @@
-"""A head for another vocabulary, which starts from what the old one knows."""
+"""Build a CTC head for a new vocabulary, initialised from the old head's weights."""
 
 import unicodedata
 from collections import defaultdict
@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from asrtune.models.ctc.network import configs_of, head_of
 from asrtune.models.ctc.vocabulary import Vocabulary
 
-_UNSEEN_COUNT = 0.01  # for a token that training never has
-_UNLIKE_BLANK = 5.0  # how far below the blank's logit a token starts that resembles nothing
+_UNSEEN_COUNT = 0.01  # the count assumed for a token that is absent from the training text
+_UNLIKE_BLANK = 5.0  # a token with no similar old one starts this far below the blank's logit
 _ABUGIDAS = range(0x0900, 0x0E00)  # from Devanagari to Sinhala
 
 
 def nearest(old: Vocabulary, surface: str) -> list[int]:
-    """Old tokens for the same text; else in another case, with no accents, or in Latin letters."""
+    """Return old tokens for `surface`, else for its lower-case, unaccented or romanised form."""
     bare = "".join(c for c in unicodedata.normalize("NFD", surface) if not unicodedata.combining(c))
     for spelling in (surface, surface.lower(), bare, bare.lower(), _romanised(surface)):
         if (
@@ -33,7 +33,7 @@ def nearest(old: Vocabulary, surface: str) -> list[int]:
 def replace_head(
     network: Any, old: Vocabulary | None, new: Vocabulary, counts: Sequence[int], kept: int
 ) -> None:
-    """The first `kept` tokens are the old ones, and stay as they are."""
+    """Resize and initialise the head for `new`. The first `kept` tokens keep their old weights."""
     head = head_of(network)
     frequency = torch.tensor(counts, dtype=torch.float32).clamp(min=_UNSEEN_COUNT)
     if old is None:
@@ -57,12 +57,12 @@ def replace_head(
 
 
 def feedback_of(network: Any) -> nn.Linear | None:
-    """Granite applies its head halfway too, and this layer feeds the result to the upper half."""
+    """Return the layer that feeds Granite's mid-encoder CTC output to the upper half, or None."""
     return getattr(getattr(network, "encoder", None), "out_mid", None)
 
 
 def _mixed(rows: Tensor, sources: Sequence[list[int]], kept: int) -> Tensor:
-    """The first source of a token counts most, as that is where CTC will place it."""
+    """Average each new token's source rows. The first weighs most, as CTC emits the token there."""
     mixed = []
     for ids in sources:
         weights = 0.5 ** torch.arange(len(ids))
@@ -73,7 +73,7 @@ def _mixed(rows: Tensor, sources: Sequence[list[int]], kept: int) -> Tensor:
 def _shares(
     sources: Sequence[list[int]], frequency: Sequence[float], old_blank: int, blank: int
 ) -> Tensor:
-    """Tokens with one source divide its probability by their frequency, or the rarest would tie."""
+    """Return biases that split a shared source's probability by frequency, so tokens do not tie."""
     totals: dict[tuple[int, ...], float] = defaultdict(float)
     for ids, count in zip(sources, frequency, strict=True):
         totals[tuple(ids)] += count
@@ -87,7 +87,7 @@ def _shares(
 
 
 def _romanised(text: str) -> str:
-    """An Indic consonant with no sign after it has the vowel a, which anyascii omits."""
+    """Romanise text, adding the inherent vowel a of bare Indic consonants, which anyascii omits."""
     letters = []
     for character, following in zip(text, f"{text[1:]} ", strict=False):
         latin = anyascii(character).lower()

@@ -1,4 +1,4 @@
-"""Choosing among MMS's adapters: `swe`, `srp-script_latin`, `cak-dialect_central`."""
+"""Choose an MMS language adapter, such as `swe`, `srp-script_latin` or `cak-dialect_central`."""
 
 import unicodedata
 from collections import Counter
@@ -13,9 +13,9 @@ from asrtune.models.source import read_json
 
 
 def adapter_for(folder: Path, lang: str, texts: Callable[[], Texts] | None) -> str | None:
-    """Among scripts, that of the `texts` decides, or else the language's usual one.
+    """Return the adapter for `lang`, or None. Prefer the script of `texts`, else the usual one.
 
-    Among dialects there is no telling. Training then asks, and decoding takes the first.
+    A dialect cannot be inferred: training asks the user to choose, and decoding takes the first.
     """
     adapters = read_json(folder / "vocab.json")
     if not is_nested(adapters):
@@ -36,7 +36,7 @@ def adapter_for(folder: Path, lang: str, texts: Callable[[], Texts] | None) -> s
 
 
 def _script_of(texts: Sequence[str]) -> str:
-    """Unicode names a letter after its script: LATIN SMALL LETTER A."""
+    """Return the commonest script, from Unicode's letter names such as LATIN SMALL LETTER A."""
     scripts = Counter[str]()
     for letter, count in Counter("".join(texts)).items():
         if letter.isalpha():

@@ -1,4 +1,4 @@
-"""Any CTC model, on clips at their own lengths."""
+"""The `AsrModel` for CTC checkpoints, which take clips at their own lengths."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -32,7 +32,7 @@ from asrtune.models.hypothesis import Hypothesis
 _FRONT_ENDS = (
     "feature_extractor", "feature_projection", "pos_conv_embed", "input_linear", "subsampling",
 )  # fmt: skip
-_ADAPTERS = "adapter_layer"  # MMS's, for one language
+_ADAPTERS = "adapter_layer"  # the name of MMS's language adapter modules
 
 
 class CtcAsrModel(AsrModel):
@@ -43,28 +43,20 @@ class CtcAsrModel(AsrModel):
     def __init__(self, folder: Path, settings: Settings, vocabulary: Path | None) -> None:
         super().__init__()
         self._settings = settings
-        self.target_encoder = target_encoder = CtcTargetEncoder(folder, settings, vocabulary)
-        self.network = stock.load_network(folder, settings, has_head=target_encoder.own is not None)
-        self.collate = CtcCollator(folder, settings, target_encoder)
+        self.target_encoder = targets = CtcTargetEncoder(folder, settings, vocabulary)
+        self.network = stock.load_network(folder, settings, has_head=targets.own is not None)
+        self.collate = CtcCollator(folder, settings, targets)
         self.fbank = Fbank.replacing(self.collate.extractor)
-        self._old_rows = (
-            target_encoder.own.size
-            if target_encoder.own and target_encoder.how == "extended"
-            else 0
-        )
-        if target_encoder.vocabulary and target_encoder.how != "kept":
+        self._old_rows = targets.own.size if targets.own and targets.how == "extended" else 0
+        if targets.vocabulary and targets.how != "kept":
             replace_head(
-                self.network,
-                target_encoder.own,
-                target_encoder.vocabulary,
-                target_encoder.counts,
-                self._old_rows,
+                self.network, targets.own, targets.vocabulary, targets.counts, self._old_rows
             )
         trim_attention_blocks(self.network)
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
-        """BatchNorm keeps its statistics, or they would depend on padding and micro-batches."""
+        """Set the mode, but freeze BatchNorm: its statistics would vary with padding and batch."""
         super().train(mode)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm1d):
@@ -72,7 +64,7 @@ class CtcAsrModel(AsrModel):
         if hasattr(self.network.base_model, "_mask_hidden_states"):
             self.network.base_model.training = False  # so it draws no masks beside the collator's
         if self.recomputes and not self.network.is_gradient_checkpointing:
-            # The reentrant kind would cut LoRA's gradient.
+            # Reentrant checkpointing would block the gradient to LoRA's adapters.
             self.network.gradient_checkpointing_enable({"use_reentrant": False})
         return self
 
@@ -92,12 +84,12 @@ class CtcAsrModel(AsrModel):
         abridged: bool = False,
         identify: bool = False,
     ) -> list[Hypothesis]:
-        if not (vocabulary := self.target_encoder.vocabulary):  # a model with no head says nothing
+        if not (vocabulary := self.target_encoder.vocabulary):  # no head, so no text to output
             return [Hypothesis("")] * len(windows)
         return [read_path(path, vocabulary, self._frame_seconds) for path in self._paths(windows)]
 
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
-        """A model that takes the waveform needs most in its first convolution."""
+        """Estimate decoding memory. A model with waveform input peaks in its first convolution."""
         shape, head, step = self.network.config, stock.head_of(self.network), self._frame_seconds
         convolving = 0
         if hasattr(shape, "conv_dim"):
@@ -106,7 +98,7 @@ class CtcAsrModel(AsrModel):
         return float(max(convolving, scoring) + encoder_bytes_per_second(head.in_features, step))
 
     def lora_targets(self) -> list[str]:
-        """WavLM's attention reads its projections' weights directly, and would pass adapters by."""
+        """List the linear layers, except WavLM's attention, which would bypass their adapters."""
         is_wavlm = self.network.config.model_type == "wavlm"
         skipped = [_ADAPTERS, "attention."] if is_wavlm else [_ADAPTERS]
         layer = layers_of(self.network)[-1]
@@ -123,7 +115,7 @@ class CtcAsrModel(AsrModel):
             network.freeze_feature_encoder()
         for parameter in self.fresh_parameters():
             parameter.requires_grad_(True)
-        if rows := self._old_rows:  # at the rate of new rows, the old ones would be forgotten
+        if rows := self._old_rows:  # freeze the old rows, which `head_lr` would make it forget
             for parameter in stock.head_of(network).parameters():
                 parameter.register_hook(lambda grad: torch.cat([0 * grad[:rows], grad[rows:]]))
 
@@ -138,13 +130,13 @@ class CtcAsrModel(AsrModel):
 
     def lower_layers(self, count: int) -> list[nn.Module]:
         front = [m for name, m in self.network.named_modules() if name.endswith(_FRONT_ENDS)]
-        for module in front:  # else the stock model still asks for the gradient of its input
+        for module in front:  # else transformers still requires a gradient for its input
             if hasattr(module, "_freeze_parameters"):
                 module._freeze_parameters()
         return [*front, *first_layers(layers_of(self.network), count)]
 
     def default_lr(self, lora: bool) -> float:
-        """Those that hear the waveform were pretrained without text, and have further to go."""
+        """Return a higher rate for models with waveform input, as their pretraining had no text."""
         if self.network.main_input_name == "input_values":
             return 1e-3 if lora else 2e-4
         return 5e-4 if lora else 2e-5

@@ -1,4 +1,4 @@
-"""A CTC checkpoint in transformers' hub layout, whatever its architecture."""
+"""Load and save a CTC checkpoint of any architecture in transformers' hub layout."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ from asrtune.models.ctc.vocabulary import Vocabulary
 from asrtune.models.pretrained import allow_adapters, load_pretrained
 
 _HEADS = ("lm_head", "ctc_head")
-_PLACEHOLDER_SIZE = 2  # of a head that is about to be replaced
+_PLACEHOLDER_SIZE = 2  # the vocabulary size of a head that is about to be replaced
 
 
 def load_network(folder: Path, settings: Settings, has_head: bool) -> Any:
@@ -56,7 +56,7 @@ def load_extractor(folder: Path) -> Any:
 
 
 def extract(extractor: Any, audio: Wave) -> tuple[Tensor, int]:
-    """The features of a clip on its own, and how many of them are not padding."""
+    """Return the features of one clip, and how many of them are not padding."""
     made = extractor(
         audio, sampling_rate=SAMPLE_RATE, return_attention_mask=True, return_tensors="pt"
     )
@@ -79,7 +79,7 @@ def save(network: Any, extractor: Any, vocabulary: Vocabulary, folder: Path) -> 
     network.save_pretrained(folder)
     vocabulary.save(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    # By the architecture, as the source's own may be one with a language model that no longer fits.
+    # Choose the processor by architecture: the source's may have a language model that is outdated.
     name = PROCESSOR_MAPPING_NAMES.get(network.config.model_type, "Wav2Vec2Processor")
     getattr(transformers, name)(extractor, tokenizer).save_pretrained(folder)
     extractor.save_pretrained(folder)  # where older releases and converters look for it

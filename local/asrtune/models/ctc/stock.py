@@ -1,4 +1,4 @@
-"""A CTC model in transformers: a `Stock` function, and the example for a card."""
+"""Decode a CTC model with plain transformers, and write the example code for its model card."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

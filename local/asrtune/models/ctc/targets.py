@@ -1,4 +1,4 @@
-"""A CTC model's targets, and the frames that it has for them."""
+"""Encode text as CTC labels, and check that a clip has enough frames for them."""
 
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from asrtune.models.ctc_search import frames_needed
 from asrtune.models.targets import Measure, TargetEncoder
 from asrtune.models.window import Padding
 
-_COLD_STEPS = 2000  # a random head writes only blanks for hundreds of steps
+_COLD_STEPS = 2000  # a random head outputs only blanks for hundreds of steps
 _NOTES = {
     "extended": "The vocabulary is extended to {size} tokens, with the letters that it lacked.",
     "characters": "The training text gives a new vocabulary of {size} characters.",
@@ -27,7 +27,7 @@ class CtcTargetEncoder(TargetEncoder):
     room_unit = "frames"
 
     def __init__(self, folder: Path, settings: Settings, fitted: Path | None) -> None:
-        """`fitted` is where stage 2 wrote the vocabulary to train with."""
+        """Use the vocabulary that stage 2 wrote to `fitted`, or else the checkpoint's own."""
         self._folder, self._settings = folder, settings
         self.window_seconds = settings.max_seconds
         self.own = own_vocabulary(folder, settings.adapter)

@@ -1,4 +1,4 @@
-"""The outputs of a CTC head, in the two forms that stock tokenizers store them."""
+"""The vocabulary of a CTC head, in transformers' two formats: vocab.json and tokenizer.json."""
 
 import json
 import re
@@ -20,11 +20,11 @@ _PHONEME_TOKENIZER = "Wav2Vec2PhonemeCTCTokenizer"
 
 
 class Vocabulary(ABC):
-    spells_bytes = False  # whether it can write what it has no token for
+    spells_bytes = False  # whether byte fallback encodes characters that have no token
     is_phonemic = False
 
     def __init__(self, ids: dict[str, int], config: dict[str, Any]) -> None:
-        """`config` is that of the stock tokenizer."""
+        """Take the id of each token, and the config of the transformers tokenizer."""
         self.ids, self._config = ids, config
         self._tokens = {number: token for token, number in ids.items()}
         self.size = max(ids.values()) + 1
@@ -34,19 +34,19 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
-        """Leaves out what it cannot write."""
+        """Return the token ids of `text`, skipping any symbol that cannot be encoded."""
 
     @abstractmethod
     def lacks(self, text: str) -> set[str]:
-        """The symbols of `text` that have no token."""
+        """Return the symbols of `text` that have no token."""
 
     @abstractmethod
     def text(self, ids: Sequence[int]) -> str:
-        """For ids whose repeats are already collapsed."""
+        """Decode ids whose CTC repeats are already collapsed."""
 
     @abstractmethod
     def spell(self, fragment: str) -> list[int]:
-        """Like `encode`, for a part of a word. A leading space marks the start of one."""
+        """Encode a part of a word. A leading space marks the start of a word."""
 
     @abstractmethod
     def _spelling(self, token: str) -> str: ...
@@ -55,7 +55,7 @@ class Vocabulary(ABC):
     def _files(self) -> dict[str, Any]: ...
 
     def surface(self, number: int) -> str:
-        """What an output writes, with a space before a new word. Special ones write nothing."""
+        """Return a token's text, after a space if it starts a word. Special tokens give ''."""
         token = self._tokens.get(number, _BLANK)
         return "" if number == self.blank or _SPECIAL.fullmatch(token) else self._spelling(token)
 
@@ -72,14 +72,14 @@ class Vocabulary(ABC):
 
 
 class Symbols(Vocabulary):
-    """vocab.json: characters with a word delimiter, or phonemes with spaces between them."""
+    """A vocab.json vocabulary: characters with a word delimiter, or space-separated phonemes."""
 
     def __init__(self, ids: dict[str, int], config: dict[str, Any]) -> None:
         super().__init__(ids, {"tokenizer_class": "Wav2Vec2CTCTokenizer"} | config)
         self.is_phonemic = config.get("tokenizer_class") == _PHONEME_TOKENIZER
         self._delimiter = self._named("word_delimiter_token", _DELIMITER)
         self._lookup = {t: n for t, n in ids.items() if self.surface(n).strip()}
-        if not self.is_phonemic:  # a vocabulary of capitals writes lower-case targets in them
+        if not self.is_phonemic:  # an upper-case vocabulary also encodes lower-case targets
             capitals = {t.lower(): n for t, n in self._lookup.items() if t.lower().upper() == t}
             self._lookup = capitals | self._lookup
             if self._delimiter in ids:
@@ -120,11 +120,11 @@ class Symbols(Vocabulary):
 
 
 class Pieces(Vocabulary):
-    """tokenizer.json: word pieces as sentencepiece writes them."""
+    """A tokenizer.json vocabulary: word pieces in the style of sentencepiece."""
 
     def __init__(self, stored: dict[str, Any], config: dict[str, Any]) -> None:
         added = {token["content"]: token["id"] for token in stored["added_tokens"]}
-        # Without its added tokens, so that `<unk>` in a transcript is text.
+        # Drop the added tokens, so that `<unk>` in a transcript is encoded as plain text.
         self._tokenizer = Tokenizer.from_str(json.dumps(stored | {"added_tokens": []}))
         super().__init__(self._tokenizer.get_vocab() | added, config)
         self._stored, self._unknown = stored, self.ids.get(self._named("unk_token", "<unk>"))
@@ -135,7 +135,7 @@ class Pieces(Vocabulary):
 
     @classmethod
     def build(cls, texts: Iterable[str], size: int) -> "Pieces":
-        """Every character has a token, however small `size` is."""
+        """Train a BPE vocabulary. Every character gets a token, however small `size` is."""
         tokenizer = Tokenizer(models.BPE(unk_token=_UNKNOWN))
         tokenizer.pre_tokenizer, tokenizer.decoder = (
             pre_tokenizers.Metaspace(),
@@ -145,7 +145,7 @@ class Pieces(Vocabulary):
             vocab_size=size, special_tokens=[_BLANK, _UNKNOWN], min_frequency=2, show_progress=False
         )
         tokenizer.train_from_iterator(texts, trainer)
-        # It is the stock class that collapses repeats for a tokenizer.json.
+        # ParakeetTokenizer is transformers' class that collapses CTC repeats for a tokenizer.json.
         config = {
             "tokenizer_class": "ParakeetTokenizer",
             "pad_token": _BLANK,
@@ -205,7 +205,7 @@ def read_vocabulary(folder: Path, adapter: str | None = None) -> Vocabulary | No
 
 
 def own_vocabulary(folder: Path, adapter: str | None) -> Vocabulary | None:
-    """That of a checkpoint's head. Some with no head come with a tokenizer all the same."""
+    """Return the vocabulary of the checkpoint's head. Without a head, ignore any tokenizer."""
     has_head = "ForCTC" in str(read_json(folder / "config.json").get("architectures"))
     vocabulary = read_vocabulary(folder, adapter) if has_head else None
     if has_head and not vocabulary:

@@ -1,4 +1,4 @@
-"""An OWSM folder: what its config says, and where its files are. ESPnet is not needed for that."""
+"""Read and check an OWSM checkpoint's config and locate its files, without importing ESPnet."""
 
 import shutil
 from pathlib import Path
@@ -14,7 +14,7 @@ from asrtune.pickling import Rebuilt
 
 CONFIG_KEY, WEIGHTS_KEY = "s2t_train_config", "s2t_model_file"
 _CONFIG, _WEIGHTS, _PIECES, _STATISTICS = "config.yaml", "model.pth", "bpe.model", "feats_stats.npz"
-_HALVINGS = {"conv2d": 2, "conv2d8": 3}  # of the frame rate, by the input layer
+_HALVINGS = {"conv2d": 2, "conv2d8": 3}  # how often each input layer halves the frame rate
 _DEFAULT_HOP_SAMPLES, _DEFAULT_BINS = 128, 80  # of ESPnet's front end
 _LONGEST_PIECE = 16
 
@@ -38,7 +38,7 @@ _STRUCTURE: dict[str, tuple[Any, ...]] = {
     "normalize": ("global_mvn",),
     "token_type": ("bpe",),
 }
-# What describes the model. The rest told how it was trained, which no later run should inherit.
+# The config keys that describe the model. The rest are training settings, not to be inherited.
 _PARTS = (
     "frontend", "specaug", "normalize", "preencoder", "encoder", "postencoder", "promptencoder",
     "decoder", "ctc", "model", "preprocessor",
@@ -60,7 +60,7 @@ class Checkpoint(Rebuilt):
         try:
             self.pieces = inside(folder, read["bpemodel"])
             self.statistics = inside(folder, read["normalize_conf"]["stats_file"])
-            self.config["token_list"] = self.tokens = list(map(_mended, read["token_list"]))
+            self.config["token_list"] = self.tokens = list(map(_restored_token, read["token_list"]))
             self.window_seconds = float(read["preprocessor_conf"]["speech_length"])
         except (KeyError, TypeError) as error:
             raise UserError(f"{path} is not the config of an OWSM model: no {error}.") from None
@@ -77,17 +77,17 @@ class Checkpoint(Rebuilt):
         return dict(self.config.get(f"{part}_conf") or {})
 
     def frames(self, samples: int) -> int:
-        """Of the encoder. OWSM-CTC has two more, for the language and the task."""
+        """Return the encoder's frame count. OWSM-CTC adds two, for the language and the task."""
         count = samples // self.hop_samples + 1
         for _ in range(self._halvings):
             count = (count - 1) // 2
         return count
 
     def copy_without_weights(self, folder: Path) -> Path:
-        """Returns where the weights belong.
+        """Copy all files but the weights to `folder`, and return the path for the weights.
 
-        The layout is flat, since ESPnet's downloader would take a token that is spelt like one of
-        its folders, such as `data`, for a path.
+        The layout is flat, since ESPnet's downloader would mistake a token with the same name as
+        one of the folders, such as `data`, for a path.
         """
         statistics = self.conf("normalize") | {"stats_file": _STATISTICS}
         config = self.config | {"bpemodel": _PIECES, "normalize_conf": statistics}
@@ -111,6 +111,6 @@ def _check_structure(config: dict[str, Any], path: Path) -> None:
             )
 
 
-def _mended(token: str) -> str:
-    """Undoes what ESPnet's downloader does to such a token."""
+def _restored_token(token: str) -> str:
+    """Restore a token that ESPnet's downloader mistook for a path and made absolute."""
     return Path(token).name if token.startswith("/") and len(token) > _LONGEST_PIECE else token

@@ -1,4 +1,4 @@
-"""What OWSM and OWSM-CTC share: the encoder, the CTC loss, and the files."""
+"""The base class of OWSM and OWSM-CTC: their encoder, CTC loss, loading and saving."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,12 +11,7 @@ from torch.nn.functional import ctc_loss
 
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE
-from asrtune.models.base import (
-    AsrModel,
-    encoder_bytes_per_second,
-    first_layers,
-    lr_for_width,
-)
+from asrtune.models.base import AsrModel, encoder_bytes_per_second, first_layers, lr_for_width
 from asrtune.models.owsm import network
 from asrtune.models.owsm.checkpoint import Checkpoint
 from asrtune.models.owsm.config import Settings
@@ -27,14 +22,14 @@ from asrtune.models.seq2seq.layers import Ragged, run
 from asrtune.models.seq2seq.tensors import EncoderInputs
 from asrtune.models.window import Window
 
-_REACH_FRAMES = 4  # after this many frames of digital silence, the front end hears nothing else
+_REACH_FRAMES = 4  # after this many frames of digital silence, the front end's output is constant
 
 
 class Targets(NamedTuple):
-    """For the CTC loss of one group of windows."""
+    """The CTC labels of one group of windows."""
 
     used: Tensor  # the blank, then every token that the group needs
-    tokens: Tensor  # as places in `used`, end to end
+    tokens: Tensor  # the labels of all windows, concatenated, as indices into `used`
     lengths: list[int]
 
     @classmethod
@@ -44,7 +39,7 @@ class Targets(NamedTuple):
         return cls(torch.cat([torch.tensor([blank]), used]), places + 1, list(map(len, rows)))
 
     def loss(self, scores: Tensor) -> Tensor:
-        """`scores` are log-probabilities (windows, frames, vocabulary).
+        """Return the summed CTC loss for log-probabilities (windows, frames, vocabulary).
 
         A path's probability is its share among the tokens in use, times their total. So the
         alignment runs over a few dozen columns, and not over 50,000.
@@ -89,7 +84,7 @@ class OwsmAsrModel(AsrModel):
         prefixes: Sequence[Tensor] = (),
         prompts: Ragged | None = None,
     ) -> tuple[Ragged, list[list[Tensor]]]:
-        """The encoder's output, and the CTC scores of the inner layers that have any."""
+        """Return the encoder's output, and the scores of each intermediate CTC layer."""
         encoder, positional = self.network.encoder, self._embedding()[1]
         groups = []
         for n, sound in enumerate(sounds):
@@ -103,18 +98,20 @@ class OwsmAsrModel(AsrModel):
             if number in encoder.interctc_layer_idx:
                 inner.append(self.ctc_scores(x))
                 if encoder.interctc_use_conditioning:
-                    heard = [encoder.conditioning_layer(s.exp()).flatten(0, 1) for s in inner[-1]]
-                    x = Ragged(x.values + torch.cat(heard), x.spans)
+                    feedback = [
+                        encoder.conditioning_layer(s.exp()).flatten(0, 1) for s in inner[-1]
+                    ]
+                    x = Ragged(x.values + torch.cat(feedback), x.spans)
         return x.map(encoder.after_norm), inner
 
     def ctc_scores(self, x: Ragged) -> list[Tensor]:
-        """Log-probabilities for each group."""
+        """Return the CTC log-probabilities of each group of windows."""
         return [self.network.ctc.ctc_lo(group).float().log_softmax(-1) for group in x.groups()]
 
     def ctc_loss(
         self, x: Ragged, inner: list[list[Tensor]], targets: Sequence[Sequence[Targets]]
     ) -> Tensor:
-        """`targets` are for each of the inner layers, and then for the last."""
+        """Mix the intermediate and final CTC losses. `targets` lists the final layer's last."""
         *inside, last = (
             torch.stack([t.loss(s) for t, s in zip(wanted, scores, strict=True)]).sum()
             for wanted, scores in zip(targets, [*inner, self.ctc_scores(x)], strict=True)
@@ -123,7 +120,7 @@ class OwsmAsrModel(AsrModel):
         return last.lerp(torch.stack(inside).mean(), weight) if inside else last
 
     def decoding_bytes_per_second(self, config: DecodeConfig) -> float:
-        """The first convolution has an output for every other frame and bin of the features."""
+        """Estimate decoding memory. The first convolution outputs every other frame and bin."""
         framing, width = self.framing, self.network.encoder.output_size()
         convolving = 2 * 2 * width * (framing.bins / 2) * (SAMPLE_RATE / framing.hop_samples / 2)
         scoring = 3 * 4 * self.network.ctc.ctc_lo.out_features / framing.frame_seconds
@@ -151,13 +148,12 @@ class OwsmAsrModel(AsrModel):
         return self.sinusoids.device
 
     def _embedding(self) -> tuple[Any, Any]:
-        """The projection after the convolutions, and the positional encoding."""
+        """Return the projection after the convolutions, and the positional encoding."""
         embed = self.network.encoder.embed
         return (embed.out, embed.pos_enc) if hasattr(embed, "pos_enc") else tuple(embed.out)
 
     def _subsampled(self, sound: EncoderInputs) -> Tensor:
-        """The convolutions are half the encoder's work or more, and give every frame of padding
-        the same value. So that is computed once."""
+        """Subsample, computing the padding once: convolution is half the encoder's work or more."""
         reach = sound.sounding + _REACH_FRAMES * self._checkpoint.frame_samples
         if sound.audio.is_cuda:  # where each new length makes cuDNN and cuFFT build a plan
             reach += -reach % SAMPLE_RATE

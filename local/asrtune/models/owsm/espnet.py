@@ -1,4 +1,4 @@
-"""Importing ESPnet, which is an optional dependency."""
+"""Import ESPnet, which is an optional dependency."""
 
 import sys
 import warnings
@@ -42,7 +42,7 @@ def require(module: str) -> Any:
 
 
 def stock_class(name: str) -> Any:
-    """From its own module, since ESPnet's tasks take ten seconds to import."""
+    """Import an ESPnet class from its own module, as ESPnet's tasks take ten seconds to import."""
     return getattr(require(f"espnet2.{_CLASSES[name]}"), name)
 
 
@@ -60,7 +60,7 @@ def espnetez() -> Any:
 
 @contextmanager
 def _without_phonemiser() -> Iterator[None]:
-    """ESPnet's tasks import one for speech synthesis, which would then download NLTK's data."""
+    """Stub out g2p_en, which ESPnet imports for speech synthesis and which downloads NLTK data."""
     is_imported = "g2p_en" in sys.modules
     _substitute("g2p_en")
     try:

@@ -1,4 +1,4 @@
-"""`engine: espnetez`: ESPnet's own trainer, on the model and the clips that asrtune prepared."""
+"""Train with ESPnet's own trainer (`engine: espnetez`), on asrtune's model and clips."""
 
 import math
 import os
@@ -60,7 +60,7 @@ def train(inputs: EngineInputs) -> Outcome:
 
 
 def _dataset(texts_of: Callable[[Window], dict[str, list[int]]], clips: Clips) -> Any:
-    @lru_cache(maxsize=1)  # it asks for one field at a time
+    @lru_cache(maxsize=1)  # ESPnet asks for one field at a time
     def example(number: int) -> dict[str, Any]:
         window = clips[number]
         texts = texts_of(window)
@@ -68,7 +68,7 @@ def _dataset(texts_of: Callable[[Window], dict[str, list[int]]], clips: Clips) -
 
     class Dataset(espnetez().dataset.ESPnetEZDataset):  # type: ignore[misc]
         def __reduce__(self) -> tuple[Any, ...]:
-            """A worker makes its own, and so imports ESPnet as this process does: offline."""
+            """Rebuild the dataset in each worker, so that it too imports ESPnet offline."""
             return _dataset, (texts_of, clips)
 
     fields = {name: lambda n, name=name: example(n)[name] for name in example(0)}
@@ -76,7 +76,7 @@ def _dataset(texts_of: Callable[[Window], dict[str, list[int]]], clips: Clips) -
 
 
 def _config(inputs: EngineInputs, on_gpu: bool) -> dict[str, Any]:
-    """ESPnet's defaults, then the run's settings in its words, then `engine_conf`."""
+    """Build ESPnet's config from its defaults, then the run's settings, then `engine_conf`."""
     config, per_epoch = inputs.config, inputs.steps_per_epoch
     passes = math.ceil(inputs.seconds_per_step / inputs.seconds_per_pass)
     seconds = inputs.seconds_per_step / passes
@@ -85,7 +85,7 @@ def _config(inputs: EngineInputs, on_gpu: bool) -> dict[str, Any]:
         "max_epoch": math.ceil(inputs.steps / per_epoch),
         "num_iters_per_epoch": passes * min(inputs.steps, per_epoch),
         "batch_type": "numel",
-        "batch_bins": round(seconds * SAMPLE_RATE) - 1,  # a batch is closed once it is over
+        "batch_bins": round(seconds * SAMPLE_RATE) - 1,  # ESPnet ends a batch once it exceeds this
         "batch_size": 1,  # in collect_stats
         "accum_grad": passes,
         "optim": "adamw",
@@ -111,7 +111,7 @@ def _config(inputs: EngineInputs, on_gpu: bool) -> dict[str, Any]:
         "use_matplotlib": False,
     }
     given = checked_conf(config.engine_conf)
-    for kind in ("optim", "scheduler"):  # another one takes other settings
+    for kind in ("optim", "scheduler"):  # another optimiser or scheduler takes other settings
         if given.get(kind, ours[kind]) != ours[kind]:
             ours[f"{kind}_conf"] = {"lr": inputs.model.peak_lr(config)} if kind == "optim" else {}
     return dict(merge(_defaults() | ours, given))
@@ -127,7 +127,7 @@ def checked_conf(conf: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _typed(key: str, value: Any, default: Any) -> Any:
-    """YAML leaves `false` and `1e-8` as text. With no default, they are what they look like."""
+    """Convert YAML text such as `false` or `1e-8` to the default's type, or else infer a type."""
     if isinstance(value, dict):
         known = default if isinstance(default, dict) else {}
         return {k: _typed(f"{key}.{k}", item, known.get(k)) for k, item in value.items()}
@@ -150,7 +150,7 @@ def _defaults() -> dict[str, Any]:
 
 @contextmanager
 def _only_weights_unpickled() -> Iterator[None]:
-    """ESPnet would unpickle anything in the checkpoint that it resumes from."""
+    """Force weights-only loading, since ESPnet would unpickle anything when it resumes."""
     numbers = [np.dtype, np.dtypes.Float64DType, np.float64(0).__reduce__()[0]]
     with (
         patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
@@ -160,7 +160,7 @@ def _only_weights_unpickled() -> Iterator[None]:
 
 
 def _passes(checkpoint: Path) -> list[tuple[int, float]]:
-    """For each finished epoch, its number of batches and their seconds."""
+    """Return the number of batches and the training seconds of each finished epoch."""
     if not checkpoint.exists():
         return []
     epochs = torch.load(checkpoint, "cpu", weights_only=True, mmap=True)["reporter"]["stats"]

@@ -1,4 +1,4 @@
-"""The `Family`, which imports no torch."""
+"""The `Family` of OWSM models. Importing it does not import torch."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Joint CTC and attention scores, for `search`.
+"""Joint CTC/attention decoding: a `Decoder` for beam search that adds CTC prefix scores.
 
 A token's CTC score is how much it changes the probability that the transcript begins with the
 tokens so far. The recursion over frames is linear, so it is written as cumulative sums.
@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.seq2seq.search import Decoder
 
-_CANDIDATES = 40  # the decoder's likeliest tokens, which alone are scored; more than any beam
+_CANDIDATES = 40  # CTC scores only this many of the decoder's best tokens; more than any beam
 _IMPOSSIBLE = -1e6  # finite, so that sums and differences stay numbers
 
 
@@ -21,7 +21,7 @@ class JointDecoder:
     def __init__(
         self, decoder: Decoder, scores: Sequence[Tensor], weight: float, blank: int, end: int
     ) -> None:
-        """`scores` are each clip's CTC log-probabilities (frames, vocabulary)."""
+        """Wrap `decoder`. `scores` has each clip's CTC log-probabilities (frames, vocabulary)."""
         self._decoder, self._weight, self._blank, self._end = decoder, weight, blank, end
         self.device = decoder.device
         self._scores = pad_sequence(list(scores), batch_first=True, padding_value=_IMPOSSIBLE)
@@ -47,9 +47,9 @@ class JointDecoder:
         self._state = tuple(part[rows] for part in self._state)
 
     def _empty(self, rows: int) -> tuple[Tensor, ...]:
-        """For each row: its clip; its last token; the log-probability of having written its text
-        after 0, 1, ... frames, with a token last and with a blank last; that of its text as a
-        beginning."""
+        """Return the state of empty hypotheses. For each row it has the clip, the last token, the
+        log-probabilities of the text after 0, 1, ... frames ending in a token and in a blank,
+        and the log-probability of the text as a prefix."""
         clips = torch.arange(rows, device=self._scores.device) // (rows // len(self._scores))
         blanks = pad(self._scores[clips, :, self._blank].double().cumsum(-1), (1, 0))
         none = torch.full_like(clips, self._blank)
@@ -64,7 +64,7 @@ class JointDecoder:
         return clips, tokens[:, 0], ends_in_token, ends_in_blank, starts.logsumexp(-1)
 
     def _starts(self, tokens: Tensor) -> Tensor:
-        """(rows, candidates, frames): the text so far, and then a token that starts at a frame."""
+        """Score the prefix plus a token starting at each frame, as (rows, candidates, frames)."""
         clips, last, ends_in_token, ends_in_blank, _ = self._state
         either = torch.logaddexp(ends_in_token, ends_in_blank)
         repeats = (tokens == last[:, None])[..., None]  # so a blank must come between
@@ -73,6 +73,6 @@ class JointDecoder:
 
 
 def _carried(entering: Tensor, staying: Tensor) -> Tensor:
-    """In logarithms, y[0] = 0 and y[t + 1] = y[t] * staying[t] + entering[t]."""
+    """Solve y[0] = 0 and y[t + 1] = y[t] * staying[t] + entering[t], in the log domain."""
     total = staying.cumsum(-1)
     return pad(total + (entering - total).logcumsumexp(-1), (1, 0), value=-torch.inf)

@@ -1,4 +1,4 @@
-"""ESPnet's E-Branchformer and Transformer decoder, on `seq2seq.layers`."""
+"""Run ESPnet's E-Branchformer and Transformer decoder on the batches of `seq2seq.layers`."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder
 
 
 def e_branchformer(layer: Any, x: Ragged, prompts: Ragged | None) -> Ragged:
-    """One layer. Some of OWSM-CTC's attend to `prompts`."""
+    """Run one encoder layer. Some of OWSM-CTC's layers also attend to `prompts`."""
 
     def add(branch: Tensor) -> Ragged:
         return Ragged(x.values + layer.dropout(branch), x.spans)
@@ -58,7 +58,7 @@ def _gated(mlp: Any, x: Ragged) -> Tensor:
 
 
 def _convolve(conv: nn.Conv1d, x: Ragged) -> Tensor:
-    """As an image one row high, whose channels may stay last in memory."""
+    """Convolve over time as an image one row high, so that channels can stay last in memory."""
 
     def along_time(group: Tensor) -> Tensor:
         image, kernel, padding = group.mT[:, :, None], conv.weight[:, :, None], int(conv.padding[0])

@@ -1,4 +1,4 @@
-"""OWSM: a decoder writes the text, and a CTC branch helps to train it."""
+"""The `AsrModel` for OWSM: an attention decoder, trained with an auxiliary CTC loss."""
 
 import math
 from collections.abc import Sequence
@@ -66,12 +66,12 @@ class OwsmWithDecoder(OwsmAsrModel):
         self.stock_example = partial(_texts, self.target_encoder)
 
     def forward(self, inputs: _Inputs) -> Tensor:
-        """ESPnet's loss, before it is divided by the number of windows."""
+        """Return ESPnet's CTC/attention loss, before it is divided by the number of windows."""
         encoded, inner = self.encode(inputs.sounds)
         logits = inputs.text.logits(self._decoder(), encoded, self.recomputes)
-        written = _divergence(logits, inputs.text.targets, self.network.criterion_att.smoothing)
-        aligned = self.ctc_loss(encoded, inner, [inputs.spoken] * (len(inner) + 1))
-        return written.lerp(aligned, self.network.ctc_weight)
+        attention = _divergence(logits, inputs.text.targets, self.network.criterion_att.smoothing)
+        ctc = self.ctc_loss(encoded, inner, [inputs.spoken] * (len(inner) + 1))
+        return attention.lerp(ctc, self.network.ctc_weight)
 
     def transcribe(
         self,
@@ -118,7 +118,7 @@ class OwsmWithDecoder(OwsmAsrModel):
 
 
 def _divergence(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    """From the smoothed targets. ESPnet spreads `smoothing` over the wrong tokens alone."""
+    """Return the KL loss with ESPnet's label smoothing, which covers only the wrong tokens."""
     size = logits.shape[1]
     wrong = smoothing / (size - 1)
     total = cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=wrong * size)

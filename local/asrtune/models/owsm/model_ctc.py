@@ -1,4 +1,4 @@
-"""OWSM-CTC: an encoder alone, which hears the language, the task and a prompt beside the audio."""
+"""The `AsrModel` for OWSM-CTC: an encoder whose inputs are audio, language, task and prompt."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +25,7 @@ from asrtune.models.window import Window
 
 
 class _PromptedInputs(NamedTuple):
-    """One group of windows."""
+    """The encoder's inputs for one group of windows."""
 
     sound: EncoderInputs
     prefix: Tensor  # (windows, 2)
@@ -34,9 +34,9 @@ class _PromptedInputs(NamedTuple):
 
 
 class _Inputs(NamedTuple):
-    heard: list[_PromptedInputs]
+    prompted: list[_PromptedInputs]
     written: list[Targets]
-    spoken: list[Targets]  # for the layers that were only ever taught to transcribe
+    spoken: list[Targets]  # for the CTC layers that were pretrained only on transcription
 
 
 def _collate(
@@ -55,16 +55,16 @@ def _collate(
 def _prompted_inputs(
     target_encoder: OwsmTargetEncoder, framing: Framing, groups: Groups
 ) -> list[_PromptedInputs]:
-    heard = []
+    prompted = []
     for sound, windows in zip(groups.sounds(framing), groups.windows, strict=True):
         examples = [_texts(target_encoder, window) for window in windows]
         prompts = [torch.tensor(example["text_prev"]) for example in examples]
         prefix = torch.tensor([example["prefix"] for example in examples])
         lengths = torch.tensor(list(map(len, prompts)))
-        heard.append(
+        prompted.append(
             _PromptedInputs(sound, prefix, pad_sequence(prompts, batch_first=True), lengths)
         )
-    return heard
+    return prompted
 
 
 def _texts(target_encoder: OwsmTargetEncoder, window: Window) -> dict[str, list[int]]:
@@ -85,9 +85,9 @@ class OwsmCtc(OwsmAsrModel):
         self.stock_example = partial(_texts, self.target_encoder)
 
     def forward(self, inputs: _Inputs) -> Tensor:
-        """ESPnet's loss, before it is divided by the number of windows."""
+        """Return ESPnet's CTC loss, before it is divided by the number of windows."""
         targets = [inputs.spoken if only else inputs.written for only in self.network.ctc_asr_only]
-        return self.ctc_loss(*self._encode(inputs.heard), targets)
+        return self.ctc_loss(*self._encode(inputs.prompted), targets)
 
     def transcribe(
         self,
@@ -110,17 +110,19 @@ class OwsmCtc(OwsmAsrModel):
         return found._replace(words=tuple(words))
 
     def _paths(self, groups: Groups) -> list[list[int]]:
-        heard = _prompted_inputs(self.target_encoder, self.framing, groups)
-        encoded = self._encode(send_to_device(heard, self.device))[0]
+        prompted = _prompted_inputs(self.target_encoder, self.framing, groups)
+        encoded = self._encode(send_to_device(prompted, self.device))[0]
         best = [self.network.ctc.ctc_lo(group).argmax(-1) for group in encoded.groups()]
         return groups.as_given([path for rows in best for path in rows.tolist()])
 
-    def _encode(self, heard: list[_PromptedInputs]) -> tuple[Ragged, list[list[Tensor]]]:
+    def _encode(self, prompted: list[_PromptedInputs]) -> tuple[Ragged, list[list[Tensor]]]:
         network, memories, biases = self.network, [], []
-        for _, _, prompts, lengths in heard:
+        for _, _, prompts, lengths in prompted:
             memory = network.prompt_encoder(network.pos_enc(network.embed(prompts)), lengths)[0]
             memories.append(network.prompt_proj(memory))
             padding = torch.arange(prompts.shape[1], device=lengths.device) >= lengths[:, None]
             biases.append(torch.where(padding, -torch.inf, 0.0)[:, None, None])
-        prefixes = [network.embed_proj(network.embed(group.prefix)) for group in heard]
-        return self.encode([group.sound for group in heard], prefixes, Ragged.of(memories, biases))
+        prefixes = [network.embed_proj(network.embed(group.prefix)) for group in prompted]
+        return self.encode(
+            [group.sound for group in prompted], prefixes, Ragged.of(memories, biases)
+        )

@@ -1,4 +1,4 @@
-"""ESPnet's model for a checkpoint, loaded and saved with every weight accounted for."""
+"""Build, load and save ESPnet's model for an OWSM checkpoint, and write feature statistics."""
 
 import pickle
 import re
@@ -18,11 +18,11 @@ from asrtune.models.owsm.config import Settings
 from asrtune.models.owsm.espnet import stock_class
 
 _PROJECTION = re.compile(r"^encoder\.embed\.out\.(0\.)?")
-_MIN_SAMPLES = SAMPLE_RATE // 16  # enough to mirror at the edges
+_MIN_SAMPLES = SAMPLE_RATE // 16  # enough for the STFT's reflection padding
 
 
 def load(checkpoint: Checkpoint, settings: Settings) -> Any:
-    """Stock loading is not strict, and would leave a layer random for want of its weights."""
+    """Load the network strictly. ESPnet's own loading would leave a missing weight random."""
     path = checkpoint.weights
     try:
         network = _build(checkpoint, settings)
@@ -46,10 +46,7 @@ def load(checkpoint: Checkpoint, settings: Settings) -> Any:
 
 
 def renamed(weights: dict[str, Any], network: Any) -> dict[str, Any]:
-    """Return stored weights under the names that `network` has for them.
-
-    In files from later releases of ESPnet, the projection `out.0` of `conv2d` is called `out`.
-    """
+    """Rename weights to match `network`. Later ESPnet releases call `conv2d`'s `out.0` `out`."""
     is_numbered = isinstance(network.encoder.embed.out, torch.nn.Sequential)
     prefix = "encoder.embed.out.0." if is_numbered else "encoder.embed.out."
     return {_PROJECTION.sub(prefix, name): value for name, value in weights.items()}

@@ -1,4 +1,4 @@
-"""OWSM and OWSM-CTC in ESPnet: a `Stock` function, and the example for a card."""
+"""Decode OWSM and OWSM-CTC with plain ESPnet, and write the example code for a model card."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import chdir
@@ -13,14 +13,14 @@ from asrtune.models.owsm.espnet import require
 def transcribe(
     folder: str, clips: Iterable[Any], language: str | None, base: str | None = None
 ) -> Iterator[str]:
-    with chdir(base or folder):  # the config's paths start there
+    with chdir(base or folder):  # the config's paths are relative to it
         meta = yaml.safe_load(Path("meta.yaml").read_bytes())
         files = meta["files"] | meta["yaml_files"] | {"lang_sym": f"<{language}>"}
         if is_ctc := b"e_branchformer_ctc" in Path(files["s2t_train_config"]).read_bytes():
             recognise = require("espnet2.bin.s2t_inference_ctc").Speech2TextGreedySearch(**files)
         else:
             recognise = require("espnet2.bin.s2t_inference").Speech2Text(**files, beam_size=1)
-        recognise.tokenizer.text2tokens("a")  # which opens its file at the first use
+        recognise.tokenizer.text2tokens("a")  # make it open its file now, before chdir ends
     if base:
         from peft import PeftModel
 

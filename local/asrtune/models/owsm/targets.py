@@ -1,4 +1,4 @@
-"""OWSM's tokens. Ids come from the checkpoint's `token_list`, never from sentencepiece."""
+"""Encode text as OWSM's labels. Ids come from the checkpoint's `token_list`, not sentencepiece."""
 
 import re
 from collections.abc import Iterable
@@ -16,17 +16,17 @@ from asrtune.models.seq2seq.targets import BpeDropout, Languages, Seq2SeqTargetE
 from asrtune.models.targets import Measure
 from asrtune.models.window import Window
 
-PREFIX_FRAMES = 2  # OWSM-CTC hears the language and the task before the audio
+PREFIX_FRAMES = 2  # OWSM-CTC's input has the language and the task before the audio
 _LANGUAGE = re.compile(r"<(?!asr|sos|eos|sop|unk)([a-z]{3})>")
 _WORD_START = "▁"
-_FRAMING_TOKENS = 2  # the language and the task, which OWSM-CTC writes too
+_FRAMING_TOKENS = 2  # the language and the task, which OWSM-CTC also outputs
 
 
 class OwsmTargetEncoder(Seq2SeqTargetEncoder):
-    max_positions = 5000  # of ESPnet's table of sinusoids
+    max_positions = 5000  # the length of ESPnet's table of sinusoids
     room_unit = "frames"
     scores_task = True
-    allows_cut_off = False  # the CTC loss would teach it to write nothing for speech
+    allows_cut_off = False  # the CTC loss would train it to output nothing for speech
 
     def __init__(self, checkpoint: Checkpoint, lang_token: str | None = None) -> None:
         self._checkpoint, self._tokens = checkpoint, checkpoint.tokens
@@ -51,7 +51,7 @@ class OwsmTargetEncoder(Seq2SeqTargetEncoder):
         codes = sorted((m[1] for m in found if language.is_code(m[1])), key="eng".__ne__)
         metadata = ModelMetadata.read(checkpoint.folder)
         if "zh" in metadata.languages and not metadata.ancestry and "cmn" in codes:
-            codes = [code for code in codes if code != "zho"]  # format 1 taught Chinese as <cmn>
+            codes = [code for code in codes if code != "zho"]  # format 1 trained Chinese as <cmn>
         if not codes:
             raise UserError(f"{checkpoint.weights} is a model with no language token like <eng>.")
         self.languages = Languages({code: self._ids[f"<{code}>"] for code in codes}, lang_token)
@@ -75,7 +75,7 @@ class OwsmTargetEncoder(Seq2SeqTargetEncoder):
         return "" if _is_special(piece) else piece.replace(_WORD_START, " ")
 
     def spoken(self, window: Window, for_ctc: bool) -> list[int]:
-        """All of a window's text. The CTC text is the transcript, unless the corpus has one."""
+        """Encode all of a window's text. `for_ctc` uses each segment's `text_ctc`, if set."""
         texts = ((for_ctc and segment.text_ctc) or segment.text for segment in window.segments)
         return [token for text in texts for token in self.encode(text)]
 
@@ -91,12 +91,12 @@ class OwsmTargetEncoder(Seq2SeqTargetEncoder):
         return Measure(len(encoded[0]), max(map(frames_needed, encoded)), fault)
 
     def room(self, seconds: float) -> int:
-        """The frames of a clip's shortest window, in which the CTC loss must find room for it."""
+        """Return the frames left for CTC labels in the shortest window that the clip may get."""
         samples = round(self.window(seconds, "short") * SAMPLE_RATE)
         return self._checkpoint.frames(samples) - _FRAMING_TOKENS
 
     def _split(self, text: str) -> list[str]:
-        """`<eng>` in a transcript is five characters."""
+        """Split text into pieces. A special token in it, such as `<eng>`, becomes characters."""
         pieces = self._pieces.encode(text, out_type=str)
         return [part for piece in pieces for part in (piece if _is_special(piece) else [piece])]
 
@@ -114,5 +114,5 @@ class OwsmTargetEncoder(Seq2SeqTargetEncoder):
 
 
 def _is_special(token: str) -> bool:
-    """By the rule of stock decoding."""
+    """Return whether a token is special, by the rule that ESPnet's decoding uses."""
     return token.startswith("<") and token.endswith(">")

@@ -1,1 +1,1 @@
-"""What Whisper and OWSM share: a window of fixed length, and a decoder that writes its text."""
+"""Code shared by Whisper and OWSM, which have a fixed-length input and an attention decoder."""

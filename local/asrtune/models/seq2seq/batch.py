@@ -1,4 +1,4 @@
-"""From windows to tensors."""
+"""Collate windows into the input tensors of an encoder and a decoder."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,17 +18,17 @@ from asrtune.models.window import Window
 
 
 class Framing(NamedTuple):
-    """How a model cuts up audio."""
+    """How a model divides audio into feature frames and encoder frames."""
 
-    hop_samples: int  # of its features
+    hop_samples: int  # between feature frames
     bins: int
-    frame_seconds: float  # of its encoder
-    frames: Callable[[int], int]  # for a number of samples
-    full_frames: int
+    frame_seconds: float  # of one encoder frame
+    frames: Callable[[int], int]  # maps a number of samples to a number of encoder frames
+    full_frames: int  # encoder frames in a full window
 
 
 class Groups:
-    """A batch, sorted into windows of one length and kind."""
+    """A batch split into groups whose windows have one length, and are all abridged or all not."""
 
     def __init__(self, windows: Sequence[Window]) -> None:
         members = defaultdict(list)
@@ -42,17 +42,19 @@ class Groups:
         return cls([Window(a, (), lang, silence_phase=0.5 if abridged else None) for a in audio])
 
     def sounds(self, framing: Framing) -> list[EncoderInputs]:
-        return [_sound(group, framing) for group in self.windows]
+        return [_encoder_inputs(group, framing) for group in self.windows]
 
     def sounding_seconds(self) -> list[float]:
-        """Of each window, less its padding."""
-        return [_sounding(w.audio != 0) / SAMPLE_RATE for group in self.windows for w in group]
+        """Return the length of each window without its trailing zeros."""
+        return [
+            _unpadded_length(w.audio != 0) / SAMPLE_RATE for group in self.windows for w in group
+        ]
 
     def text(self, label: Callable[[Window], Labels]) -> DecoderInputs:
         fed, scored, targets, offset = [], [], list[int](), 0
         for group in self.windows:
             labels = list(map(label, group))
-            # Attention is causal, so what pads a row is never seen.
+            # Attention is causal, so a row's padding has no effect.
             fed.append(pad_sequence([torch.tensor(x.tokens[:-1]) for x in labels], True))
             for _, wanted in labels:
                 scored += [offset + position - 1 for position in wanted]
@@ -67,7 +69,7 @@ class Groups:
         )
 
     def as_given[Item](self, results: Sequence[Item]) -> list[Item]:
-        """From the order of the groups to that of the batch."""
+        """Reorder `results` from the order of the groups to the original order of the batch."""
         return [results[n] for n in self._order]
 
 
@@ -80,7 +82,7 @@ def collate(
     return Batch((groups.sounds(framing), text), len(text.targets))
 
 
-def _sound(windows: Sequence[Window], framing: Framing) -> EncoderInputs:
+def _encoder_inputs(windows: Sequence[Window], framing: Framing) -> EncoderInputs:
     audio, bins = np.stack([window.audio for window in windows]), framing.bins
     samples, rate = audio.shape[1], SAMPLE_RATE / framing.hop_samples
     frames = torch.zeros(len(windows), samples // framing.hop_samples + 1, 1, dtype=torch.bool)
@@ -96,9 +98,9 @@ def _sound(windows: Sequence[Window], framing: Framing) -> EncoderInputs:
             framing.frames(samples), framing.full_frames, framing.frame_seconds, phases
         )
     return EncoderInputs(
-        torch.from_numpy(audio), _sounding(audio.any(axis=0)), frames, bands, layout
+        torch.from_numpy(audio), _unpadded_length(audio.any(axis=0)), frames, bands, layout
     )
 
 
-def _sounding(is_sound: ArrayLike) -> int:
+def _unpadded_length(is_sound: ArrayLike) -> int:
     return np.size(is_sound) - int(np.flip(is_sound).argmax())

@@ -1,4 +1,4 @@
-"""A decoder a token at a time, with a cache that the beams of a clip share."""
+"""Run a decoder one token at a time, with a KV cache whose audio part a clip's beams share."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _Cache = list[tuple[Tensor, Tensor]]  # keys and values for each layer
 
 
 class CachedDecoder:
-    """For `search`."""
+    """The `Decoder` that beam search uses for an attention model."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class CachedDecoder:
         never: Sequence[int] = (),
         not_first: Sequence[int] = (),
     ) -> None:
-        """`chosen` are the clips of `encoded` to decode. The others are tokens to suppress."""
+        """Decode the `chosen` clips. Suppress `never` always, and `not_first` at the first step."""
         self._decoder = decoder
         self._blocks = [(b, b.audio_attention) for b in decoder.blocks if b.audio_attention]
         clips = [clip for group in encoded.groups() for clip in group]
@@ -44,7 +44,7 @@ class CachedDecoder:
         positions = torch.arange(seen, seen + tokens.shape[1], device=self.device)
         x = self._decoder.embed(tokens, positions)
         past = []
-        for n, (block, listening) in enumerate(self._blocks):
+        for n, (block, cross) in enumerate(self._blocks):
             normed = halved(block.attention.norm(x))
             keys, values = _project(block.attention, normed)
             if seen:
@@ -52,8 +52,8 @@ class CachedDecoder:
                 values = torch.cat([self._past[n][1], values], dim=2)
             past.append((keys, values))
             x = x + _attend(block.attention, normed, keys, values, None, causal=not seen)
-            by_clip = listening.norm(x).view(self._clips, -1, x.shape[2])
-            x = x + _attend(listening, by_clip, *self._audio[n], self._bias).view(x.shape)
+            by_clip = cross.norm(x).view(self._clips, -1, x.shape[2])
+            x = x + _attend(cross, by_clip, *self._audio[n], self._bias).view(x.shape)
             x = x + block.feed_forward(x)
         self._past = past
         scores = self._logits(self._decoder.norm(x[:, -1])).log_softmax(-1, dtype=torch.float32)
@@ -87,7 +87,7 @@ def decoding_bytes_per_second(decoder: TextDecoder, frame_seconds: float, beam_s
 
 
 def _attention_bias(spans: Sequence[Span], audio: Tensor) -> Tensor | None:
-    """Return what hides each clip's padding. With none, a GPU can use its fastest attention."""
+    """Return the bias that masks padding, or None, which lets a GPU use its fastest attention."""
     if all(span.bias is None and span.length == audio.shape[1] for span in spans):
         return None
     zeros = audio.new_zeros(audio.shape[1])

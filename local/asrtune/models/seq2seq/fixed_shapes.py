@@ -1,4 +1,4 @@
-"""Padding a batch to one of a few shapes, so that a GPU can replay its pass as a CUDA graph.
+"""Pad a batch to one of a few shapes, so that a GPU can replay its pass as a CUDA graph.
 
 No two batches have the same groups of windows. But with the lengths in a tensor, only three sizes
 are left: the numbers of frames, tokens and windows. Each is rounded up. The padding is shared out
@@ -19,13 +19,13 @@ from asrtune.models.seq2seq.layers import Ragged, Span
 from asrtune.models.seq2seq.tensors import NO_TARGET, DecoderInputs
 
 _LEAST_SPARE_WINDOWS = 40  # which also puts all small batches under one number of windows
-_FRAME_SIZES, _TOKEN_SIZES = 8, 2  # in each octave. The frames make most of the work
+_FRAME_SIZES, _TOKEN_SIZES = 8, 2  # sizes per doubling; more for frames, which cost the most
 
 
 def in_fixed_shapes(
     audio: Ragged, text: DecoderInputs, max_frames: int, max_tokens: int
 ) -> tuple[Ragged, DecoderInputs]:
-    """`audio` is the input of the encoder's layers. The maxima are those of one window."""
+    """Pad `audio`, the encoder layers' input, and `text`. The two maxima are for one window."""
     windows = sum(span.rows for span in audio.spans)
     spare = _rounded_up(windows + _LEAST_SPARE_WINDOWS, 1) - windows
     frames = _rounded_up(len(audio.values) + spare, _FRAME_SIZES)

@@ -1,4 +1,4 @@
-"""From encoded windows to their transcripts."""
+"""Decode the encoder's output into hypotheses, with a repetition guard and language ID."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,7 +14,7 @@ from asrtune.models.seq2seq.repetition import BANNED_NGRAM, MAX_TOKENS_PER_SECON
 from asrtune.models.seq2seq.search import Decoder, search
 from asrtune.models.seq2seq.targets import Seq2SeqTargetEncoder
 
-_PENALTY = 3.0  # of log-probability; about what CTranslate2's factor of 1.2 takes off a top logit
+_PENALTY = 3.0  # in log-probability; about what CTranslate2's factor of 1.2 takes off a top logit
 
 
 def generate(
@@ -27,10 +27,10 @@ def generate(
     identify: bool = False,
     timed: bool = False,
 ) -> list[Hypothesis]:
-    """In the order of the batch. `start` makes a decoder for some of the clips in `encoded`."""
+    """Return hypotheses in batch order. `start` builds a decoder for some clips of `encoded`."""
     prefix = target_encoder.prefix(lang, timed)
     room = target_encoder.max_positions - len(prefix)
-    # Only a loop writes more tokens than there are frames, or than could be said.
+    # Only a repetition loop has more tokens than there are frames, or than could be spoken.
     frames = (span.length for span in encoded.spans for _ in range(span.rows))
     seconds = [sounding + 1 for sounding in groups.sounding_seconds()]
     limits = [
@@ -49,7 +49,7 @@ def generate(
         for n, tokens in enumerate(found)
     ]
     code, codes = target_encoder.languages.code(lang), list(target_encoder.languages.ids)
-    if not (identify and code and language.is_same(lang, code)):  # a stand-in would tell nothing
+    if not (identify and code and language.is_same(lang, code)):  # no language ID for a stand-in
         return groups.as_given(texts)
     decoder = start(range(len(texts)))
     scores = decoder.advance(upload([prefix[:1]] * len(texts), decoder.device))
@@ -66,7 +66,7 @@ def generate(
 
 
 class RepetitionPenalty:
-    """A `Decoder` that makes each token less likely once written, and bans long repeats."""
+    """A `Decoder` that penalises tokens that it has already output, and bans long repeats."""
 
     def __init__(self, decoder: Decoder) -> None:
         self.device, self._decoder = decoder.device, decoder

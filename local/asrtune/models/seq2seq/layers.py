@@ -1,7 +1,7 @@
-"""Transformer layers over sequences of many lengths at once, made of a stock model's own modules.
+"""Transformer layers for variable-length batches, built from the original model's own modules.
 
-All frames lie end to end in one (frames, width) tensor, so each linear layer runs once, on no
-padding, however many lengths a batch has. Only attention looks at one group at a time.
+All frames are concatenated in one (frames, width) tensor, so each linear layer runs once, without
+padding, however many lengths a batch has. Only attention runs on one group at a time.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -24,10 +24,12 @@ class Span(NamedTuple):
 
     rows: int
     length: int
-    bias: Tensor | None = None  # added to the attention paid to each position
+    bias: Tensor | None = None  # added to the attention scores of each key position
 
 
 class Ragged(NamedTuple):
+    """Sequences of several lengths, concatenated into `values` of shape (frames, width)."""
+
     values: Tensor
     spans: Sequence[Span]
     offsets: Offsets | None = None  # in place of the spans, once the batch has fixed shapes
@@ -39,7 +41,7 @@ class Ragged(NamedTuple):
         return cls(torch.cat([group.flatten(0, 1) for group in groups]), spans)
 
     def groups(self) -> list[Tensor]:
-        """Views of shape (rows, length, width)."""
+        """Return a view of shape (rows, length, width) for each span."""
         parts = self.values.split([span.rows * span.length for span in self.spans])
         return [part.unflatten(0, span[:2]) for part, span in zip(parts, self.spans, strict=True)]
 
@@ -58,7 +60,7 @@ class Attention:
     dropout: float  # 0 outside training, here and below
 
     def __call__(self, x: Ragged, source: Ragged | None = None, causal: bool = False) -> Tensor:
-        """With no `source`, `x` attends to itself."""
+        """Apply cross-attention to `source`, or self-attention if it is None."""
         projections = self.norm, self.query, self.key, self.value
         flat = _project(*projections, x.values, source.values if source else None)
         source = source or x
@@ -76,7 +78,7 @@ class Attention:
         return self.output(torch.cat([m.transpose(1, 2).flatten(0, 1) for m in mixed]).flatten(1))
 
     def by_head(self, x: Tensor) -> Tensor:
-        """(rows, length, width) to (rows, heads, length, width of a head)."""
+        """Reshape (rows, length, width) to (rows, heads, length, width of a head)."""
         heads: Tensor = x.unflatten(2, (self.heads, -1))
         return heads.transpose(1, 2)
 
@@ -92,7 +94,7 @@ def _project(
 
 @dataclass(frozen=True)
 class Block:
-    """An encoder's layer, or, with `audio_attention`, a decoder's."""
+    """An encoder layer, or a decoder layer if it has `audio_attention` (cross-attention)."""
 
     attention: Attention
     audio_attention: Attention | None
@@ -110,7 +112,7 @@ class Block:
 
 
 class TextDecoder(NamedTuple):
-    embed: Callable[[Tensor, Tensor], Tensor]  # tokens, and their positions
+    embed: Callable[[Tensor, Tensor], Tensor]  # takes tokens and their positions
     blocks: list[Block]
     norm: Apply
     output: nn.Linear
@@ -119,6 +121,6 @@ class TextDecoder(NamedTuple):
 def run(layer: Callable[..., Ragged], recompute: bool, *inputs: Any) -> Ragged:
     if not recompute:
         return layer(*inputs)
-    # The reentrant kind would cut the gradient to adapters behind frozen layers.
+    # Reentrant checkpointing would block the gradient to adapters behind frozen layers.
     output: Ragged = checkpoint(layer, *inputs, use_reentrant=False)
     return output

@@ -1,4 +1,4 @@
-"""The guard against repetition loops, for every runtime that writes text token by token.
+"""Detect and retry repetition loops, for every runtime that generates text token by token.
 
 A hypothesis that loops is decoded once more, with a penalty on repeats. Stock runtimes sample
 instead, which makes a clip's text depend on its batch, and detect loops by a compression ratio,
@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 Tokens = Sequence[int]
 
-MAX_TOKENS_PER_SECOND = 50  # fast speech has 30, in a script that is spelt in bytes
+MAX_TOKENS_PER_SECOND = 50  # fast speech has 30, in a script that is tokenised as bytes
 BANNED_NGRAM = 12  # in the second attempt, no run of this many tokens may come twice
 _PHRASE_TOKENS = 8
 _MAX_REPEATS_PER_SECOND = 4
@@ -23,9 +23,9 @@ def without_loops(
     seconds: Sequence[float],
     text: Callable[[Tokens], str],
 ) -> tuple[list[Tokens], list[int]]:
-    """Decode a batch, and return each clip's tokens and the numbers of the clips that looped.
+    """Decode a batch, and return each clip's tokens and the indices of the clips that looped.
 
-    `search` decodes the clips with the given numbers, with the penalty if its second argument is
+    `search` decodes the clips with the given indices, with the penalty if its second argument is
     true. A clip has at most its `limits` of tokens. If the second attempt does not end either, the
     first is cut where it began to repeat itself.
     """
@@ -43,7 +43,7 @@ def without_loops(
 
 
 def repeats(tokens: Tokens) -> bool:
-    """Return whether most of the text's phrases have come before in it."""
+    """Return whether most of the n-grams in `tokens` are repeats of earlier ones."""
     phrases = _phrases(tokens)
     return 2 * len(set(phrases)) < len(phrases)
 
@@ -56,7 +56,7 @@ def stutters(tokens: Tokens, letters: int, seconds: float) -> bool:
 
 
 def before_repeats(tokens: Tokens) -> Tokens:
-    """Return the tokens up to where a phrase first comes again."""
+    """Return the tokens that precede the first repeated n-gram."""
     seen = set()
     for place, phrase in enumerate(_phrases(tokens)):
         if phrase in seen:

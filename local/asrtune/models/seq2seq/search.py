@@ -18,16 +18,16 @@ TOKENS_BETWEEN_READS = {"cpu": 1, "cuda": 8}  # a CPU has nothing to wait for
 
 
 class Decoder(Protocol):
-    """Holds `beam_size` neighbouring rows for each clip. It never reads a value from the device."""
+    """What `search` needs of a model: `beam_size` adjacent rows per clip, and no device syncs."""
 
     @property
     def device(self) -> torch.device: ...
 
     def advance(self, tokens: Tensor) -> Tensor:
-        """Append `tokens` (rows, n). Returns log-probabilities (rows, vocabulary) for the next."""
+        """Append `tokens` (rows, n), and return next-token log-probabilities (rows, vocabulary)."""
 
     def keep(self, rows: Tensor, clips: Tensor | None) -> None:
-        """Go on with only these rows, in this order. They belong to `clips`, or None for all."""
+        """Keep only `rows`, in this order. `clips` are the clips that remain, or None for all."""
 
 
 class _Candidates(NamedTuple):
@@ -35,24 +35,20 @@ class _Candidates(NamedTuple):
 
     totals: Any  # log-probabilities of the whole hypotheses
     tokens: Any
-    parents: Any  # the place in its clip's beam that each grew from
+    parents: Any  # the index, in its clip's beam, of the hypothesis that each one extends
 
 
 def search(
-    decoder: Decoder,
-    prefix: Sequence[int],
-    end: int,
-    max_tokens: Sequence[int],
-    beam_size: int,
+    decoder: Decoder, prefix: Sequence[int], end: int, max_tokens: Sequence[int], beam_size: int
 ) -> list[tuple[int, ...]]:
-    """For each clip, the tokens after `prefix` that are likeliest per token.
+    """Return each clip's best tokens after `prefix`, ranked by log-probability per token.
 
     A clip leaves the batch when it is finished, so one that loops does not hold up the rest.
     """
     device, beams = decoder.device, _Beams(max_tokens, beam_size, end)
     feed = upload([list(prefix)] * (len(max_tokens) * beam_size), device)
     totals = torch.zeros(len(max_tokens), beam_size, dtype=torch.float64, device=device)
-    totals[:, 1:].fill_(-torch.inf)  # the rows of a clip are all the same as yet
+    totals[:, 1:].fill_(-torch.inf)  # a clip's rows start identical, so extend only the first
     while True:
         first_rows = torch.arange(0, len(feed), beam_size, device=device)[:, None]
         steps = []
@@ -73,7 +69,7 @@ def search(
 
 
 def _extend(totals: Tensor, scores: Tensor) -> Tensor:
-    """Return the fields of `_Candidates` as one tensor, which takes only one read."""
+    """Extend and rank all hypotheses. Stack the `_Candidates` fields, to copy them in one read."""
     clips, width = len(totals), totals.shape[1] + 1  # one of a row's best may be the end token
     best = scores.topk(width)
     extended = (totals.view(-1, 1) + best.values).view(clips, -1)
@@ -105,7 +101,7 @@ class _Beams:
         return max(int(self._limits.max()) - self._tokens.shape[2], 1)
 
     def record(self, steps: Tensor) -> Any:
-        """Follow some steps, and drop the clips that finish in them. Returns a mask of the rest."""
+        """Record some steps and drop the clips that finish. Return a mask of the other clips."""
         going = np.ones(len(self._clips), bool)
         for step in steps:
             growing = _growing(step, self._end, self._size)
@@ -115,7 +111,7 @@ class _Beams:
         return going
 
     def _follow(self, step: _Candidates, growing: _Candidates, going: Any) -> Any:
-        """Take one step. Returns a mask of the clips that are finished after it."""
+        """Record one step, and return a mask of the clips that are finished after it."""
         size, length = self._size, self._tokens.shape[2] + 1
 
         def text(row: int, place: int) -> tuple[int, ...]:

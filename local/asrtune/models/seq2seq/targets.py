@@ -1,4 +1,4 @@
-"""The tokens for a window: prompt, language, task, and text with or without its times."""
+"""Build a window's decoder labels: prompt, language, task, and text with optional timestamps."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,12 +17,12 @@ _FALSE_START_TOKENS = 6
 
 class BpeDropout:
     def __init__(self, ids: Mapping[str, int], word_start: str) -> None:
-        """`ids` are those of the pieces of text. A lower one was merged earlier."""
+        """Take the id of each text piece. A lower id means an earlier BPE merge."""
         self._ids, self._word_start = ids, word_start
         self._pieces = {number: piece for piece, number in ids.items()}
 
     def respell(self, tokens: Iterable[int], dropout: float, rng: Random) -> Iterator[int]:
-        """The merge that made each token is undone by chance, and so are those of its halves."""
+        """Undo each token's merge with probability `dropout`, and repeat on its two halves."""
         for token in tokens:
             if rng.random() < dropout and (halves := self._halves(token)):
                 yield from self.respell(halves, dropout, rng)
@@ -30,7 +30,7 @@ class BpeDropout:
                 yield token
 
     def _halves(self, token: int) -> tuple[int, int] | None:
-        """Never with a bare space, which stock decoding forbids as the first token."""
+        """Split a token in two, but never into a bare space, which cannot be decoded first."""
         piece, ids = self._pieces.get(token, ""), self._ids
         cuts = ((piece[:n], piece[n:]) for n in range(1, len(piece)))
         pairs = (
@@ -41,26 +41,26 @@ class BpeDropout:
 
 class Labels(NamedTuple):
     tokens: list[int]
-    targets: dict[int, int]  # the positions that the loss is taken on, and what belongs there
+    targets: dict[int, int]  # the target token at each position that the loss covers
 
 
 class Specials(NamedTuple):
-    """Ids, each read from the checkpoint."""
+    """The ids of the special tokens, each read from the checkpoint."""
 
     start: int
     end: int
     prompt: int | None
     task: int | None
     no_timestamps: int
-    first_time: int  # the others follow it in order
+    first_time: int  # the other timestamp tokens follow it in order
     no_speech: int | None = None
 
 
 class Languages:
-    """A model's language tokens, and the one that serves for each language."""
+    """A model's language tokens, and the choice of a token for each language."""
 
     def __init__(self, ids: Mapping[str, int], forced: str | None) -> None:
-        """`ids` are by the model's own codes, the best trained first."""
+        """Take token ids by the model's own codes, with the best trained language first."""
         if forced and forced not in ids:
             known = ", ".join(sorted(ids)) or "none"
             raise UserError(f"model_conf.lang_token: no token {forced}. The model has: {known}.")
@@ -68,7 +68,7 @@ class Languages:
         self._codes: dict[str, str] = {}
 
     def code(self, lang: str) -> str | None:
-        """The model's code for `lang` or for its stand-in. An English-only model has none."""
+        """Return the model's code for `lang` or a stand-in, or None for an English-only model."""
         if self._forced or not self.ids:
             return self._forced
         if lang not in self._codes:
@@ -83,7 +83,7 @@ class Seq2SeqTargetEncoder(TargetEncoder):
     time_step_seconds: float
     max_positions: int
     scores_task: bool  # whether the loss covers the tokens that every runtime forces
-    times_of_nothing: tuple[float, ...]  # the fewest timestamps that stock decoding allows
+    times_of_nothing: tuple[float, ...]  # for no speech: the fewest that stock decoding allows
 
     @property
     @abstractmethod
@@ -91,11 +91,11 @@ class Seq2SeqTargetEncoder(TargetEncoder):
 
     @abstractmethod
     def encode(self, text: str, first: bool = False) -> list[int]:
-        """As plain text, whatever it holds. `first` is set for a window's first segment."""
+        """Encode as plain text, never as special tokens. `first` marks a window's first segment."""
 
     @abstractmethod
     def text(self, tokens: Iterable[int]) -> str:
-        """Without the special tokens."""
+        """Decode tokens to text, leaving out the special tokens."""
 
     def language_code(self, lang: str) -> str | None:
         return self.languages.code(lang)
@@ -104,7 +104,7 @@ class Seq2SeqTargetEncoder(TargetEncoder):
         return not language.is_same(lang, self.languages.code(lang) or "en")
 
     def segments(self, tokens: Sequence[int], offset: float = 0) -> list[Segment]:
-        """One that has no closing time lasts to the end of the window."""
+        """Split tokens at timestamps. A segment with no end time lasts to the window's end."""
         stamps = [n for n, token in enumerate(tokens) if token in self.times]
         seconds = [(tokens[n] - self.times.start) * self.time_step_seconds for n in stamps]
         stamps, seconds = [*stamps, len(tokens)], [*seconds, self.window_seconds]
@@ -117,7 +117,7 @@ class Seq2SeqTargetEncoder(TargetEncoder):
     def transcript(
         self, tokens: Sequence[int], timed: bool, cut_short: bool, looped: bool
     ) -> Hypothesis:
-        """If timed text ran out of room, its last segment is dropped, to be heard again."""
+        """Build a hypothesis. Truncated timed text loses its last segment, to be decoded again."""
         if not timed:
             return Hypothesis(self.text(tokens), looped)
         stamps = [n for n, token in enumerate(tokens) if token in self.times]
@@ -131,9 +131,12 @@ class Seq2SeqTargetEncoder(TargetEncoder):
         return [special.start, *task, *([] if timestamps else [special.no_timestamps])]
 
     def labels(self, window: Window) -> Labels:
+        """Return the decoder's tokens for a training window, and the targets of its loss."""
         tokens, unsure = self.prefix(window.lang, window.timestamps), set[int]()
         forced, reached = range(1, len(tokens)), 0.0
-        for segment, text in zip(window.segments, self._spelt(window, len(tokens)), strict=True):
+        for segment, text in zip(
+            window.segments, self._segment_ids(window, len(tokens)), strict=True
+        ):
             if window.timestamps:
                 edges = len(tokens), len(tokens) + len(text) + 1
                 unsure |= {n for n, sure in zip(edges, segment.sure, strict=True) if not sure}
@@ -154,16 +157,16 @@ class Seq2SeqTargetEncoder(TargetEncoder):
             n: tokens[n] for n in [*head, *range(forced.stop, len(tokens))] if n not in unsure
         }
         targets |= dict.fromkeys(range(over, len(tokens)), self.specials.end)
-        # Runtimes read the language, or that there is no speech, in what follows the start.
+        # Runtimes detect the language, or no speech, from the token that follows the start token.
         if not window.segments and self.specials.no_speech is not None:
             targets[1] = self.specials.no_speech
         if window.is_only_language and self.languages.ids and not self.lacks(window.lang):
-            del targets[1]  # else the model would learn to hear that language in everything
+            del targets[1]  # else the model would learn to detect that language in all audio
         prompt = self.prompt(window.prompt, self.max_positions - len(tokens))
         return Labels(prompt + tokens, {len(prompt) + n: token for n, token in targets.items()})
 
-    def _spelt(self, window: Window, prefix_tokens: int) -> list[list[int]]:
-        """Each segment's text, with BPE dropout if there is room for it."""
+    def _segment_ids(self, window: Window, prefix_tokens: int) -> list[list[int]]:
+        """Encode each segment's text, with BPE dropout if the result still fits."""
         texts = [self.encode(s.text, first=n == 0) for n, s in enumerate(window.segments)]
         if not window.bpe_dropout:
             return texts
@@ -173,7 +176,7 @@ class Seq2SeqTargetEncoder(TargetEncoder):
         return respelt if framing + sum(map(len, respelt)) <= self.max_positions else texts
 
     def prompt(self, text: str, room: int) -> list[int]:
-        """Its own token, then as much of the end of `text` as there is room for."""
+        """Return the prompt token, followed by as much of the end of `text` as fits in `room`."""
         count = min(room - 1, _MAX_PROMPT_TOKENS)
         if not text or count < 1 or self.specials.prompt is None:
             return []

@@ -1,4 +1,4 @@
-"""A batch as a network takes it, and its loss."""
+"""The input tensors of an encoder and a decoder, and a cross-entropy loss that saves memory."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,17 +13,20 @@ from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
 from asrtune.models.window import ABRIDGED_SILENCE_SECONDS
 
 _EDGE_SECONDS = 0.2  # the window's last frames draw much attention, so each stands only for itself
-NO_TARGET = -1  # counts for nothing in the loss
-_LOSS_ROWS = {"cpu": 8, "cuda": 2048}  # a CPU's stay in its cache
+NO_TARGET = -1  # a target that the loss ignores
+_LOSS_ROWS = {"cpu": 8, "cuda": 2048}  # rows per chunk of the loss; few, to fit a CPU's cache
 
 
 class Layout(NamedTuple):
     positions: Tensor  # (windows, frames)
-    bias: Tensor  # (1, 1, 1, frames), added to the attention paid to each frame
+    bias: Tensor  # (1, 1, 1, frames), added to the attention scores of each key frame
 
 
 def abridge(frames: int, full_frames: int, frame_seconds: float, phases: Sequence[float]) -> Layout:
-    """Each window's phase, from 0 to 1, shifts the positions that are sampled."""
+    """Lay out abridged windows, whose last frames sample the positions of a full one's padding.
+
+    The bias weights each by the frames that it replaces. `phases`, from 0 to 1, shift the samples.
+    """
     silent, edge = (round(s / frame_seconds) for s in (ABRIDGED_SILENCE_SECONDS, _EDGE_SECONDS))
     first, count = frames - silent, silent - edge
     sampled = slice(first, first + count)
@@ -38,10 +41,10 @@ def abridge(frames: int, full_frames: int, frame_seconds: float, phases: Sequenc
 
 
 class EncoderInputs(NamedTuple):
-    """Windows of one length. An encoder has no mask, so padding would change what it hears."""
+    """Windows of one length. The encoder has no mask, so more padding would change its output."""
 
     audio: Tensor  # (windows, samples)
-    sounding: int  # after this many samples, all of them are zero
+    sounding: int  # every window is zero after this many samples
     masked_frames: Tensor  # (windows, frames of features, 1)
     masked_bins: Tensor  # (windows, 1, bins)
     layout: Layout | None  # if they are abridged
@@ -51,24 +54,24 @@ class EncoderInputs(NamedTuple):
         return self.layout.bias if self.layout else None
 
     def masked(self, features: Tensor) -> Tensor:
-        """`features` are (windows, frames, bins)."""
+        """Apply the SpecAugment masks to `features` of shape (windows, frames, bins)."""
         return features.masked_fill(
             self.masked_frames[:, : features.shape[1]] | self.masked_bins, 0
         )
 
 
 class DecoderInputs(NamedTuple):
-    """What a decoder is fed and should write, for all groups laid end to end."""
+    """The decoder's input tokens and targets, for all groups concatenated."""
 
     tokens: Tensor
     positions: Tensor
     spans: list[Span]
-    scored: Tensor
+    scored: Tensor  # the indices in `tokens` whose outputs predict `targets`
     targets: Tensor
     offsets: Offsets | None = None  # as in `Ragged`
 
     def logits(self, decoder: TextDecoder, audio: Ragged, recompute: bool) -> Tensor:
-        """For the targets alone."""
+        """Run the decoder with teacher forcing, and return logits only for the targets."""
         x = Ragged(decoder.embed(self.tokens, self.positions), self.spans, self.offsets)
         audio = audio.map(halved)
         for block in decoder.blocks:
@@ -83,7 +86,7 @@ def summed_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """In fp32, a few rows at a time. The stock loss holds three whole tables in fp32."""
+    """Cross-entropy in fp32, a few rows at a time. torch's holds three whole tables in fp32."""
 
     @staticmethod
     def forward(context: Any, logits: Tensor, targets: Tensor) -> Tensor:
@@ -97,7 +100,7 @@ class _CrossEntropy(torch.autograd.Function):
         logits, targets, counts = context.saved_tensors
         gradient = torch.empty_like(logits)
         for some, wanted, weights, out in _in_parts(logits, targets, outer * counts, gradient):
-            # Below this, a share would be a denormal number, on which a CPU is very slow.
+            # Below this, a probability would be a denormal number, on which a CPU is very slow.
             shares = _scores(some).clamp_(min=-60).exp_()
             shares.scatter_add_(1, wanted, shares.new_full(wanted.shape, -1))
             out.copy_(shares.mul_(weights))

@@ -1,4 +1,4 @@
-"""Holding a decoder to the grammar of timestamps."""
+"""`Decoder` wrappers that allow only valid sequences of timestamps and text."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ class TimestampRules:
     def __init__(self, decoder: Decoder, times: range, end: int) -> None:
         self.device = decoder.device
         self._decoder, self._times, self._end = decoder, times, end
-        # For each row: how many times it has written, and the last of them. None before any token.
+        # For each row: the number of timestamps so far, and the last one. None before any token.
         self._written: tuple[Tensor, Tensor] | None = None
 
     def advance(self, tokens: Tensor) -> Tensor:
@@ -44,12 +44,12 @@ class WhisperTimestampRules(TimestampRules):
         scores = super().advance(tokens)
         if is_first:
             scores[:, first + _LATEST_FIRST_STEP + 1 :].fill_(-torch.inf)
-        # The chance of a pause is spread over many times, each of which a word would outscore.
+        # Sum over timestamps: a pause's probability is spread over many, which a word outscores.
         is_time = scores[:, first:].logsumexp(-1) > scores[:, :first].amax(-1)
         scores[:, :first].masked_fill_(is_time[:, None], -torch.inf)
         return scores
 
     def _banned_within_segment(self, ids: Tensor, start: Tensor, is_empty: Tensor) -> Tensor:
-        """A segment is never empty, and may be left open at the end of a window."""
+        """Ban empty segments, but allow the last segment of a window to have no end time."""
         stop = torch.where(is_empty, self._times.stop, start + 1)
         return (ids >= self._times.start) & (ids < stop)

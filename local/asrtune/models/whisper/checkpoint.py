@@ -1,4 +1,4 @@
-"""Whisper in transformers' hub layout."""
+"""Load and save a Whisper checkpoint in transformers' hub layout."""
 
 import shutil
 from pathlib import Path
@@ -17,14 +17,14 @@ _TOKENIZER_FILES = (
 
 
 def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
-    """The network and its feature extractor."""
+    """Return the network and its feature extractor."""
     dropouts = settings.model_dump(exclude={"lang_token"})
     network, missing = load_pretrained(WhisperForConditionalGeneration, folder, **dropouts)
     if missing:
         raise UserError(f"{folder} lacks {len(missing)} weights, such as {missing[0]}.")
     network.model.encoder.embed_positions.requires_grad_(False)  # sinusoids
     generation = network.generation_config
-    generation.is_multilingual = bool(getattr(generation, "lang_to_id", None))  # if it is not said
+    generation.is_multilingual = bool(getattr(generation, "lang_to_id", None))  # it may be unset
     if any(folder.glob("*processor_config.json")):
         return network, WhisperFeatureExtractor.from_pretrained(folder)
     # A Trainer's checkpoint may have none.
@@ -32,8 +32,8 @@ def load(folder: Path, settings: Settings) -> tuple[Any, Any]:
 
 
 def save(network: Any, extractor: Any, source: Path, folder: Path, code: str | None) -> None:
-    """`code` becomes the language that stock runtimes use when they are given none."""
-    generation = network.generation_config  # whose update() drops keys that it lacks
+    """Save the model, with `code` as the language that other runtimes use by default."""
+    generation = network.generation_config  # set directly, since update() drops unknown keys
     if getattr(generation, "is_multilingual", False):
         generation.language, generation.task = code, "transcribe"
         generation.forced_decoder_ids = None

@@ -1,4 +1,4 @@
-"""A CTranslate2 folder, as faster-whisper and asrtune both read it."""
+"""Convert Whisper to a CTranslate2 folder that both faster-whisper and asrtune can read."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from typing import Any
 from asrtune.models.runtime import FastPath, Precision, Runtime
 from asrtune.models.source import read_json
 
-# What the labeller reads. CTranslate2 passes over keys that it does not know.
+# The config keys that `WhisperTargetEncoder` reads. CTranslate2 ignores keys that it does not know.
 _CONFIG_KEYS = (
     "model_type", "vocab_size", "eos_token_id", "max_source_positions", "max_target_positions",
 )  # fmt: skip
@@ -34,7 +34,7 @@ class CTranslate2(FastPath):
 
         class Converter(TransformersConverter):
             def load_model(self, *_: Any, **__: Any) -> Any:
-                """Stock loading would leave a missing weight random."""
+                """Reuse our network, since the converter would leave missing weights random."""
                 return network
 
         Converter(str(folder)).convert(str(out), quantization="float16")

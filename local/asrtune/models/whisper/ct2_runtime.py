@@ -1,4 +1,4 @@
-"""Whisper in CTranslate2, on windows of any whole number of seconds."""
+"""Decode Whisper with CTranslate2, on windows of any whole number of seconds."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from asrtune.models.seq2seq.repetition import BANNED_NGRAM, MAX_TOKENS_PER_SECON
 from asrtune.models.whisper.targets import WhisperTargetEncoder
 
 _COMPUTE_TYPES = {"fp32": "float32", "int8": "int8"}
-_BUCKET_SECONDS = 180  # of windows that are decoded together
+_BUCKET_SECONDS = 180  # the total length of the windows that are decoded together
 _PENALTY = {"repetition_penalty": 1.2, "no_repeat_ngram_size": BANNED_NGRAM}
 
 
@@ -69,7 +69,7 @@ class CTranslate2Runtime:
         return token.strip("<|>")
 
     def _buckets(self, windows: Sequence[Wave]) -> list[list[int]]:
-        """Windows of one length, since the encoder has no mask. The longest go first."""
+        """Group windows of equal length, since the encoder has no mask. The longest go first."""
         by_length = defaultdict(list)
         for n, window in enumerate(windows):
             by_length[len(window)].append(n)
@@ -81,7 +81,7 @@ class CTranslate2Runtime:
         return buckets
 
     def _features(self, windows: Sequence[Wave]) -> Wave:
-        # CTranslate2 takes an encoder's output for features if it has as many frames as there
+        # CTranslate2 mistakes encoder output for features if it has as many frames as there
         # are mel bins. A whole number of seconds never has 80 or 128.
         assert all(len(window) % SAMPLE_RATE == 0 for window in windows)
         return np.ascontiguousarray([self._extractor(w, padding=0) for w in windows], np.float32)
@@ -97,7 +97,7 @@ class CTranslate2Runtime:
                 ctranslate2.StorageView.from_array(features[list(chosen)]),
                 [prefix] * len(chosen),
                 beam_size=self._beam_size,
-                max_length=2 * limit,  # of which it allows half
+                max_length=2 * limit,  # CTranslate2 generates at most half of this
                 **(_PENALTY if is_penalised else {}),
             )
             return [result.sequences_ids[0] for result in results]

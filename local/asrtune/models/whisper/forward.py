@@ -1,4 +1,4 @@
-"""The stock Whisper's modules, run on windows of many lengths at once."""
+"""Whisper's features, forward pass and `loss`, for batches of windows of many lengths."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +30,7 @@ class LogMel(nn.Module):
         self.register_buffer("taper", torch.hann_window(extractor.n_fft), persistent=False)
 
     def forward(self, audio: Tensor) -> Tensor:
-        """(clips, samples) to (clips, bins, frames). Always fp32: power underflows in half."""
+        """Map (clips, samples) to (clips, bins, frames), in fp32, as power underflows in half."""
         with torch.autocast(audio.device.type, enabled=False):
             spectrum = torch.stft(
                 audio, len(self.taper), self.hop_length, window=self.taper, return_complex=True
@@ -48,7 +48,7 @@ def loss(
     text: DecoderInputs,
     recompute: bool,
 ) -> Tensor:
-    """`audio` is as the batch has it, or as `embed_in_fixed_shapes` has made it."""
+    """Return the summed cross-entropy. `audio` is from the collator or `embed_in_fixed_shapes`."""
     frames = audio if isinstance(audio, Ragged) else embed(network, log_mel, audio)
     logits = text.logits(text_decoder(network), encode(network, frames, recompute), recompute)
     return summed_cross_entropy(logits, text.targets)
@@ -69,7 +69,7 @@ def embed(network: Any, log_mel: LogMel, sounds: Sequence[EncoderInputs]) -> Rag
 def embed_in_fixed_shapes(
     network: Any, log_mel: LogMel, sounds: Sequence[EncoderInputs], text: DecoderInputs
 ) -> tuple[Ragged, DecoderInputs] | None:
-    """Return None if the attention for fixed shapes cannot serve this network."""
+    """Embed and pad a batch for CUDA graphs, or return None if that attention cannot be used."""
     config = network.config
     if config.attention_dropout or config.d_model // config.encoder_attention_heads % 8:
         return None
@@ -95,10 +95,10 @@ def text_decoder(network: Any) -> TextDecoder:
 
 
 def _block(layer: Any) -> Block:
-    listens = hasattr(layer, "encoder_attn")
+    is_decoder = hasattr(layer, "encoder_attn")
     return Block(
         _attention(layer.self_attn_layer_norm, layer.self_attn),
-        _attention(layer.encoder_attn_layer_norm, layer.encoder_attn) if listens else None,
+        _attention(layer.encoder_attn_layer_norm, layer.encoder_attn) if is_decoder else None,
         partial(_feed_forward, layer),
         layer.dropout * layer.training,
     )

@@ -1,4 +1,4 @@
-"""Whisper on windows of any length up to 30 s."""
+"""The `AsrModel` for Whisper, which accepts windows of any length up to 30 s."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -10,12 +10,7 @@ from torch import Tensor, nn
 
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import Wave
-from asrtune.models.base import (
-    AsrModel,
-    encoder_bytes_per_second,
-    first_layers,
-    lr_for_width,
-)
+from asrtune.models.base import AsrModel, encoder_bytes_per_second, first_layers, lr_for_width
 from asrtune.models.hypothesis import Hypothesis
 from asrtune.models.seq2seq.batch import Framing, Groups, collate
 from asrtune.models.seq2seq.decoder import CachedDecoder, decoding_bytes_per_second
@@ -117,19 +112,19 @@ class WhisperAsrModel(AsrModel):
         return LORA_TARGETS
 
     def allow(self, characters: Collection[str]) -> None:
-        """Stock decoding suppresses quotes, colons, brackets and the like, alone and in runs."""
+        """Unsuppress `characters`. Whisper bans marks like quotes and colons, alone and in runs."""
         generation, target_encoder = self.network.generation_config, self.target_encoder
         spellings = (target_encoder.encode(text) for c in characters for text in (c, f"a{c}"))
-        taught = {token for tokens in spellings for token in tokens}
+        in_training = {token for tokens in spellings for token in tokens}
         generation.suppress_tokens = [
             token
             for token in generation.suppress_tokens or ()
             if token >= target_encoder.specials.end
-            or not (token in taught or set(target_encoder.text([token])) <= set(characters))
+            or not (token in in_training or set(target_encoder.text([token])) <= set(characters))
         ]
 
     def settle_trainable(self) -> None:
-        """Stock decoding forbids the end as the first token, which would force words on silence."""
+        """Allow the end token to come first. Whisper bans that, which forces words on silence."""
         generation, end = self.network.generation_config, self.target_encoder.specials.end
         first = generation.begin_suppress_tokens or ()
         generation.begin_suppress_tokens = [token for token in first if token != end]

@@ -1,4 +1,4 @@
-"""Whisper in transformers: a `Stock` function, and the example for a card."""
+"""Decode Whisper with plain transformers, and write the example code for its model card."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

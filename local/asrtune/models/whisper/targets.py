@@ -1,4 +1,4 @@
-"""Whisper's tokens. Every special id is read from the checkpoint."""
+"""Encode text as Whisper's labels. Every special token's id is read from the checkpoint."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -89,14 +89,14 @@ class WhisperTargetEncoder(Seq2SeqTargetEncoder):
         return " ".join(self._tokenizer.decode(plain).split())
 
     def encode(self, text: str, first: bool = False) -> list[int]:
-        """As Whisper writes: with a leading space, in scripts that have spaces."""
+        """Encode text as Whisper outputs it: with a leading space, in scripts that have spaces."""
         tokens: list[int] = self._tokenizer.encode(text if is_unspaced([text]) else f" {text}").ids
-        # Stock decoding forbids a bare space as the first token, so it must not be taught.
+        # Stock decoding forbids a bare space as the first token, so it must not be a target.
         return tokens[1:] if first and tokens[:1] == [self._space] else tokens
 
 
 def plain_text_tokenizer(folder: Path) -> Tokenizer:
-    """The checkpoint's BPE without its added tokens, so that `<|en|>` in a transcript is text."""
+    """Load the BPE without its added tokens, so that `<|en|>` in a transcript is plain text."""
     if (folder / "tokenizer.json").exists():
         bpe = Tokenizer.from_file(str(folder / "tokenizer.json")).model
         bpe.dropout = None
