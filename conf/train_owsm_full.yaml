@@ -18,7 +18,7 @@ freeze_layers: 0        # of the encoder's lowest
 augment: null           # speed perturbation and SpecAugment, in runs of five epochs or more
 
 windows:
-  packed_share: 0.35    # of clips that share a 30 s window; the rest get a short one each
+  packed_share: 0       # of clips that share a 30 s window, which cost a small OWSM accuracy
   non_speech_share: 0.08
 
 # docs/owsm.md lists the keys of `model_conf`, such as ctc_weight, and ESPnet's own trainer.

@@ -50,6 +50,7 @@ def test_a_preset_shows_the_documented_defaults(preset):
     layer = read_layer(preset)
     assert layer[1].keys() >= {"epochs", "lr", "batch_seconds", "patience", "lora"}
     expected = {"lora": {}} if preset.stem.endswith("lora") else {}
+    expected |= {"windows": {"packed_share": 0}} if "owsm" in preset.stem else {}
     assert build(TrainConfig, [layer]).model_dump(exclude_defaults=True) == expected
 
 

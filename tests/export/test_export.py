@@ -42,7 +42,7 @@ def exported(tmp_path_factory):
     """whisper-tiny after two steps of LoRA, whose checkpoints are averaged."""
     folder = tmp_path_factory.mktemp("private")
     table = write_corpus(
-        folder / "c.csv", SENTENCES[8:16], ["train"] * 4 + ["valid"] * 3 + ["test"]
+        folder / "c.csv", SENTENCES[8:23], ["train"] * 4 + ["valid"] * 10 + ["test"]
     )
     settings = ["max_steps=2", "validate_every_steps=1", "freeze_layers=1", "lr=1e-4"]
     chosen = experiment(folder, *settings, data=table, lang="it", model=TINY)
@@ -90,7 +90,7 @@ def test_formats_follow_the_family_and_the_method(tmp_path, corpus, small_ctc, t
 def test_the_hub_folder_and_the_adapter_write_what_was_trained(exported):
     assert exported_as_trained(exported, "hub") and exported_as_trained(exported, "lora")
     check = read_json(exported.folder / "export/checks/ctranslate2/check.json")
-    assert check["exported"] <= check["trained"] + 10 < 50
+    assert check["utterances"] == 10 and check["exported"] <= check["trained"] + 1.5 < 50
     assert (exported.folder / "export/lora/adapter_model.safetensors").stat().st_size < 5e6
 
 
@@ -151,13 +151,13 @@ def test_transcribe_uses_the_export_and_the_models_language(exported, capsys):
 
 def test_ggml_is_marked_until_whisper_cpp_has_decoded_it(exported, monkeypatch, capsys):
     need("whisper-cli", "whisper.cpp")
-    chosen = experiment(exported.workdir, export="ggml", export_clips=1)
+    chosen = experiment(exported.workdir, export="ggml")
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
         assert run_stages(chosen, "export") and "NOT CHECKED" in capsys.readouterr().out
     assert run_stages(chosen, "export") and not run_stages(chosen, "export")
     check = read_json(chosen.folder / "export/checks/ggml/check.json")
-    assert check["state"] == "inconclusive" and check["exported"] <= check["trained"] + 35
+    assert check["utterances"] == 10 and check["exported"] <= check["trained"] + 1.5
     assert (chosen.folder / "export/hub").exists()
 
 

@@ -40,21 +40,33 @@ def few(tmp_path, owsm_clips):
     return owsm_adapt.write_copies(tmp_path / "few", owsm_clips[:3], owsm_adapt.AS_RECORDED)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_lora_adapts_and_the_gain_holds_in_stock(tmp_path, memorised_owsm, owsm_clips, engine):
+@pytest.fixture(scope="module")
+def adapted(tmp_path_factory, memorised_owsm, owsm_clips):
+    """An experiment for each engine, with the same clips, settings and number of epochs."""
+    folder, experiments = tmp_path_factory.mktemp("adapted"), {}
     table = owsm_adapt.write_copies(
-        tmp_path / "changed", owsm_clips[:8], owsm_adapt.CHANGED, owsm_adapt.NOISE
+        folder / "changed", owsm_clips[:8], owsm_adapt.CHANGED, owsm_adapt.NOISE
     )
-    epochs = {"asrtune": 60, "espnetez": 24}[engine]  # enough to pass whatever the draws
-    settings = [
-        *owsm_adapt.SETTINGS,
-        f"epochs={epochs}",
-        "batch_seconds=2",
-        "validate_every_steps=24",
-    ]
+    settings = [*owsm_adapt.SETTINGS, "epochs=24", "batch_seconds=2", "validate_every_steps=24"]
     options = {"data": table, "lang": "it", "model": memorised_owsm}
-    chosen = experiment(tmp_path, *settings, f"engine={engine}", **options)
-    run_stages(chosen, *STAGES)
+    for engine in ENGINES:
+        chosen = experiment(folder, *settings, f"engine={engine}", tag=engine, **options)
+        run_stages(chosen, *STAGES)
+        experiments[engine] = chosen
+    return experiments
+
+
+def test_our_trainer_is_no_worse_than_espnets_at_equal_epochs(adapted):
+    ours, theirs = (
+        read_json(adapted[engine].folder / "results.json")["sets"]["test"]["tuned"]["cer"]
+        for engine in ENGINES
+    )
+    assert ours <= theirs
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_lora_adapts_and_the_gain_holds_in_stock(adapted, memorised_owsm, engine):
+    chosen = adapted[engine]
     scores = read_json(chosen.folder / "results.json")["sets"]["test"]
     assert scores["tuned"]["cer"] < scores["base"]["cer"] / 2
 
@@ -76,9 +88,9 @@ def test_lora_adapts_and_the_gain_holds_in_stock(tmp_path, memorised_owsm, owsm_
 def test_transcribe_gives_owsms_text_with_its_times(memorised_owsm, owsm_clips):
     text, audio = owsm_clips[0]
     for window in ("short", "full"):
-        listener = api.load(memorised_owsm, window=window, device="cpu")
-        assert listener(audio, times=False).text == text
-        cues = listener(audio).segments
+        pipeline = api.load(memorised_owsm, window=window, device="cpu")
+        assert pipeline(audio, times=False).text == text
+        cues = pipeline(audio).segments
         assert 0 <= cues[0].start < cues[-1].end <= len(audio) / 16000 + 0.04
 
 
@@ -174,11 +186,12 @@ def test_the_recipe_runs_japanese_csv_files_with_a_model_from_the_hub(tmp_path):
     model = owsm_models.make("v3.1", tmp_path / "model", texts, padded(speech(SENTENCES[0]), 5))
     (model / "exp/1epoch.pth").write_bytes(b"not needed")
     options = ["--model", "lab/speech", "--workdir", "work", "--set", "epochs=1"]
-    options += ["--set", "beam_size=2", "--set", "decode.ctc_weight=0.3", "--stop_stage", 5]
+    options += ["--set", "beam_size=2", "--set", "decode.ctc_weight=0.3"]
     with serving(model, tmp_path / "cache") as (hub, asked):
         result = call(tmp_path, ROOT / "egs/owsm_csv/run.sh", *options, CSV_DIR="csv", **hub)
     assert result.returncode == 0, result.stderr
     assert "lang_sym='<jpn>'" in result.stdout and "CER" in result.stdout
+    assert "Exports: " in result.stdout
     assert not any("1epoch" in path for path in asked)
     chosen = experiment(tmp_path / "work")
     assert read_json(chosen.folder / "results.json")["sets"]["test"]["tuned"]["metric"] == "cer"

@@ -89,8 +89,8 @@ def test_the_stock_pipeline_gives_the_text_that_was_scored(finished, clone):
 
 
 def test_transcribe_gives_the_short_window_text_and_timed_subtitles(finished, clone, tmp_path):
-    clips, listener = read_datadir(clone / "data/test"), api.load(finished[1], window="short")
-    found = listener.transcribe((u.load() for u in clips), times=False)
+    clips, loaded = read_datadir(clone / "data/test"), api.load(finished[1], window="short")
+    found = loaded.transcribe((u.load() for u in clips), times=False)
     scored = read_values(finished[1] / "decode/tuned_short/test/text")
     assert [result.text for result in found] == list(scored.values())
 
@@ -102,7 +102,14 @@ def test_transcribe_gives_the_short_window_text_and_timed_subtitles(finished, cl
     assert median_boundary_error({"": cues}, {"": written}, "it") < 0.3
     said, heard = ({"": " ".join(cue[0] for cue in side)} for side in (cues, written))
     clip_by_clip = {"": " ".join(scored[name] for name in names)}
-    assert score(said, heard, "it").error_rate < score(said, clip_by_clip, "it").error_rate + 6
+    one_by_one = score(said, clip_by_clip, "it").error_rate
+    assert score(said, heard, "it").error_rate < min(one_by_one + 6, 25)
+
+
+def test_beeps_give_no_words(finished):
+    times = np.arange(8000, dtype=np.float32) / 16000
+    beeps = [np.tile(np.pad(0.3 * np.sin(2 * np.pi * hz * times), 4000), 3) for hz in (440, 1000)]
+    assert [result.text for result in api.load(finished[1]).transcribe(beeps)] == ["", ""]
 
 
 def test_the_score_command_gives_the_objects_of_results_json(finished, clone):
