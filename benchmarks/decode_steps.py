@@ -50,12 +50,12 @@ def asrtune(folder: Path, audio: list[Wave], tokens: int, compiled: bool) -> Tim
     accelerator = start_accelerator(torch.cuda.is_available())
     model = WhisperAsrModel(folder, Settings()).to(accelerator.device)
     model.target_encoder.max_positions = _PREFIX_TOKENS + tokens
-    transcriber = TorchRuntime(model, accelerator, DecodeConfig())
+    runtime = TorchRuntime(model, accelerator, DecodeConfig())
 
     def decode() -> None:
         with fused() if compiled else nullcontext():
-            for batch in batches(audio, lambda _: _WINDOW_SECONDS, transcriber.batch_seconds):
-                transcriber.transcribe(batch, "it")
+            for batch in batches(audio, lambda _: _WINDOW_SECONDS, runtime.batch_seconds):
+                runtime.transcribe(batch, "it")
 
     return timed(decode, len(audio))
 

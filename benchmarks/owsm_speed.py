@@ -13,6 +13,7 @@ import owsm_models
 from asrtune.config import DecodeConfig
 from asrtune.corpus.audio import SAMPLE_RATE
 from asrtune.corpus.datadir import Utterance, fixed_sample
+from asrtune.decoding.batching import decode_clips
 from asrtune.decoding.device import start_accelerator
 from asrtune.decoding.torch_runtime import TorchRuntime
 from asrtune.experiment.definition import Experiment
@@ -20,7 +21,6 @@ from asrtune.experiment.options import configure
 from asrtune.models.engine import Clips
 from asrtune.models.owsm.model import OwsmWithDecoder
 from asrtune.models.window import Padding, Window
-from asrtune.progress import Meter
 from asrtune.training import memory
 from asrtune.training.engine_inputs import assign
 from asrtune.training.examples import Example, Examples
@@ -125,7 +125,7 @@ def _decoding(experiment: Experiment, clips: Sequence[Utterance]) -> None:
     accelerator, target_encoder = start_accelerator(experiment.ngpu > 0), model.target_encoder
     target_encoder.max_positions = len(target_encoder.prefix(experiment.lang)) + _TOKENS
     for beam_size in (1, 5):
-        transcriber = TorchRuntime(model, accelerator, DecodeConfig(beam_size=beam_size))
+        runtime = TorchRuntime(model, accelerator, DecodeConfig(beam_size=beam_size))
         stock = owsm_models.stock(
             experiment.source.folder,
             lang_sym=f"<{target_encoder.languages.code(experiment.lang)}>",
@@ -135,9 +135,7 @@ def _decoding(experiment: Experiment, clips: Sequence[Utterance]) -> None:
         )
         fits: tuple[Padding, ...] = ("short", "full")
         times = {
-            f"asrtune, {fit} windows": _seconds(
-                partial(transcriber, clips, fit, Meter("", len(clips)))
-            )
+            f"asrtune, {fit} windows": _seconds(partial(list, decode_clips(runtime, clips, fit)))
             for fit in fits
         }
         times["Speech2Text"] = _seconds(partial(_one_by_one, stock, clips))

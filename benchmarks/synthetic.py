@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from asrtune.models.ctc import forward as ctc
-from asrtune.models.pretrained import allow_adapters
+from asrtune.models.lora import allow_adapters
 from asrtune.models.seq2seq.layers import Span
 from asrtune.models.seq2seq.tensors import DecoderInputs, EncoderInputs, abridge
 from asrtune.models.whisper import forward as whisper

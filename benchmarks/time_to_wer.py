@@ -29,8 +29,8 @@ class Point(NamedTuple):
 def measured(name: str, folder: Path, workdir: Path, epochs: int) -> Point:
     clips = [u for u in read_datadir(workdir / "data/test") if u.seconds <= 30]
     model = Whisper().load_model(folder / "model", {})
-    transcriber = TorchRuntime(model, start_accelerator(False), DecodeConfig())
-    texts = {u.id: found.text for u, found in decode_clips(transcriber, clips, "full")}
+    runtime = TorchRuntime(model, start_accelerator(False), DecodeConfig())
+    texts = {u.id: found.text for u, found in decode_clips(runtime, clips, "full")}
     wer = score({u.id: u.text for u in clips}, texts, clips[0].lang).total.rate("wer")
     seconds = json.loads((folder / "train.json").read_bytes())["step_seconds"]
     audio = epochs * sum(u.seconds for u in read_datadir(workdir / "data/train") if u.seconds <= 30)

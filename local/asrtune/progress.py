@@ -52,11 +52,11 @@ def as_table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     ]
 
 
-def spell_size(size: int) -> str:
+def format_size(size: int) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     if seconds < 6000:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from asrtune.config import TrainConfig
 from asrtune.corpus.datadir import Utterance
-from asrtune.corpus.noises import made_up_noise
+from asrtune.corpus.noises import synthetic_noise
 from asrtune.corpus.pauses import Context, in_context, pauses_after
 from asrtune.corpus.rows import Clip, Recording
 from asrtune.corpus.vad import first_speech
@@ -162,8 +162,8 @@ def test_no_pause_overlaps_a_clip(spans):
 
 
 def test_made_up_noise_follows_its_seed_and_varies():
-    sounds = [made_up_noise(0.5 + n / 7, np.random.default_rng(n)) for n in range(40)]
+    sounds = [synthetic_noise(0.5 + n / 7, np.random.default_rng(n)) for n in range(40)]
     assert [len(sound) for sound in sounds] == [round((0.5 + n / 7) * 16000) for n in range(40)]
-    np.testing.assert_array_equal(sounds[0], made_up_noise(0.5, np.random.default_rng(0)))
+    np.testing.assert_array_equal(sounds[0], synthetic_noise(0.5, np.random.default_rng(0)))
     peaks = [np.abs(sound).max() for sound in sounds]
     assert min(peaks) == 0 and 0.3 < max(peaks) <= 1

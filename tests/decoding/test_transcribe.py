@@ -15,7 +15,7 @@ from asrtune.decoding.pipeline import Pipeline
 from asrtune.errors import UserError
 from asrtune.models.hypothesis import Hypothesis, Segment
 from asrtune.models.seq2seq import repetition
-from asrtune.models.seq2seq.repetition import before_repeats, stutters
+from asrtune.models.seq2seq.repetition import before_repeats, repeats_too_fast
 from asrtune.models.whisper.family import Whisper
 from asrtune.scoring.checks import median_boundary_error
 from asrtune.scoring.error_rate import score
@@ -34,7 +34,7 @@ from helpers import (
 
 
 @pytest.fixture(scope="module")
-def listener():
+def pipeline():
     return api.load(TINY, "it", device="cpu")
 
 
@@ -45,38 +45,38 @@ def recording(tmp_path_factory):
     return path, write_recording(path, [p for name in SENTENCES[:20] for p in (1.0, name)])[1]
 
 
-def test_ctranslate2_writes_what_torch_does_at_every_length(listener, tiny):
+def test_ctranslate2_writes_what_torch_does_at_every_length(pipeline, tiny):
     """With 1.6 s it would not: the encoder's output would be taken for features."""
     model, clips = Whisper().load_model(tiny, {}), list(map(speech, SENTENCES[:5]))
     windows = [padded(c[: s * 16000], s) for c, s in zip(clips, (30, 30, 20, 15, 15), strict=True)]
     with torch.inference_mode():
-        assert listener._runtime.transcribe(windows, "it") == model.transcribe(
+        assert pipeline._runtime.transcribe(windows, "it") == model.transcribe(
             windows, "it", GREEDY
         )
     for seconds in np.arange(0.1, 3, 0.1):
         assert model.target_encoder.window(seconds, "short") * 50 not in (80, 128)
     with pytest.raises(AssertionError):
-        listener._runtime.transcribe([padded(clips[0][:100], 1.6)], "it")
+        pipeline._runtime.transcribe([padded(clips[0][:100], 1.6)], "it")
 
 
 def test_a_recordings_language_is_judged_from_all_of_it(recording, monkeypatch):
     """Its first half minute is made to seem French."""
-    listener, audio = api.load(TINY, device="cpu"), np.tile(speech(recording[0]), 2)
-    detect, answers = listener._runtime.detect, iter(["fr"])
-    monkeypatch.setattr(listener._runtime, "detect", lambda w: next(answers, None) or detect(w))
-    assert listener(audio[: 90 * 16000]).lang == "it"
+    pipeline, audio = api.load(TINY, device="cpu"), np.tile(speech(recording[0]), 2)
+    detect, answers = pipeline._runtime.detect, iter(["fr"])
+    monkeypatch.setattr(pipeline._runtime, "detect", lambda w: next(answers, None) or detect(w))
+    assert pipeline(audio[: 90 * 16000]).lang == "it"
 
 
-def test_timestamps_in_torch_are_those_of_ctranslate2(listener, tiny, recording):
+def test_timestamps_in_torch_are_those_of_ctranslate2(pipeline, tiny, recording):
     window = speech(recording[0])[-30 * 16000 :]
     with torch.inference_mode():
         (ours,) = Whisper().load_model(tiny, {}).transcribe_timed([window], "it", GREEDY)
     assert len(ours.segments) > 3
-    assert listener._runtime.transcribe_timed([window], "it")[0].segments[:3] == ours.segments[:3]
+    assert pipeline._runtime.transcribe_timed([window], "it")[0].segments[:3] == ours.segments[:3]
 
 
 def test_text_is_not_cut_at_224_tokens(miniature, tmp_path, monkeypatch):
-    for test in ("repeats", "stutters"):
+    for test in ("repeats", "repeats_too_fast"):
         monkeypatch.setattr(repetition, test, lambda *_: False)
     Whisper().fast_path.convert(miniature(TINY, positions=448), tmp_path / "converted")
     runtime = Whisper().fast_path.load(tmp_path / "converted", {}, 1, "fp32")
@@ -85,26 +85,26 @@ def test_text_is_not_cut_at_224_tokens(miniature, tmp_path, monkeypatch):
 
 
 def test_a_loop_is_told_from_repetition_and_cut_back():
-    assert stutters([7, 8] * 89, 60, 4) and not stutters([7, 8] * 12, 60, 4)
+    assert repeats_too_fast([7, 8] * 89, 60, 4) and not repeats_too_fast([7, 8] * 12, 60, 4)
     sentence = list(range(25))
-    assert stutters(sentence * 10, 600, 8) and not stutters(sentence * 3, 180, 12)
-    assert not stutters(range(250), 600, 8)
+    assert repeats_too_fast(sentence * 10, 600, 8) and not repeats_too_fast(sentence * 3, 180, 12)
+    assert not repeats_too_fast(range(250), 600, 8)
     assert before_repeats([1, 2, 3, *[7, 8] * 50]) == [1, 2, 3, 7, 8]
 
 
-def test_a_long_recording_gets_all_its_text_with_times(listener, recording):
+def test_a_long_recording_gets_all_its_text_with_times(pipeline, recording):
     path, cues = recording
     done = []
-    (result,) = listener.transcribe([path], progress=done.append)
+    (result,) = pipeline.transcribe([path], progress=done.append)
     assert score({"": " ".join(cue[0] for cue in cues)}, {"": result.text}, "it").error_rate < 45
     assert median_boundary_error({"": cues}, {"": result.segments}, "it") < 1
     assert result.segments[-1].end == pytest.approx(cues[-1][2], abs=1)
     assert sum(done) == pytest.approx(result.seconds)
 
 
-def test_speech_after_a_models_last_timestamp_is_heard_again(listener, recording):
+def test_speech_after_a_models_last_timestamp_is_heard_again(pipeline, recording):
     class Lazy:
-        target_encoder, batch_seconds = listener._runtime.target_encoder, 100
+        target_encoder, batch_seconds = pipeline._runtime.target_encoder, 100
 
         def transcribe_timed(self, windows, lang):
             return [Hypothesis("a", segments=(Segment("a", 0, 6),)) for _ in windows]
@@ -115,16 +115,16 @@ def test_speech_after_a_models_last_timestamp_is_heard_again(listener, recording
         assert any(cue.start - 1.2 <= middle <= cue.end + 1.2 for cue in result.segments)
 
 
-def test_silence_has_no_cues_and_bad_samples_are_refused(listener):
-    assert listener(np.zeros(100 * 16000, np.float32)).as_srt() == ""
+def test_silence_has_no_cues_and_bad_samples_are_refused(pipeline):
+    assert pipeline(np.zeros(100 * 16000, np.float32)).as_srt() == ""
     for bad in (np.zeros((2, 9)), np.zeros(9, np.int16), np.full(9, np.nan), np.zeros(0)):
         with pytest.raises(UserError, match="the array: "):
-            listener(bad)
+            pipeline(bad)
 
 
-def test_the_language_is_detected_if_it_is_not_given(listener):
+def test_the_language_is_detected_if_it_is_not_given(pipeline):
     result = api.load(TINY, device="cpu")(audio_path("demo-thanks"))
-    assert (result.lang, result.text) == ("it", listener(audio_path("demo-thanks")).text)
+    assert (result.lang, result.text) == ("it", pipeline(audio_path("demo-thanks")).text)
 
 
 def test_ctc_gives_the_times_of_words(recording):
@@ -136,20 +136,20 @@ def test_ctc_gives_the_times_of_words(recording):
         api.load(WAV2VEC2, beam_size=5)
 
 
-def test_the_command_goes_on_past_bad_files_and_loads_no_torch(listener, tmp_path):
+def test_the_command_goes_on_past_bad_files_and_loads_no_torch(pipeline, tmp_path):
     (tmp_path / "bad.wav").write_text("not audio")
     good = audio_path(SENTENCES[0])
     code = "import sys, asrtune.cli as c\ntry: c.main()\nfinally: print(*sys.modules)"
     words = ["transcribe", "--model", TINY, "--lang", "ita", "--device", "cpu"]
     result = call(tmp_path, sys.executable, "-c", code, *words, "bad.wav", good, "gone.mp3")
     text, modules = result.stdout.splitlines()
-    assert text == f"{good}\t{listener(good, times=False).text}"
+    assert text == f"{good}\t{pipeline(good, times=False).text}"
     assert not {"torch", "transformers", "onnxruntime"} & set(modules.split())
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert all(said in result.stderr for said in ("bad.wav: audio", "gone.mp3: ", "2 of 3"))
 
 
-def test_a_folder_is_mirrored_and_nothing_is_overwritten_unasked(listener, tmp_path):
+def test_a_folder_is_mirrored_and_nothing_is_overwritten_unasked(pipeline, tmp_path):
     names = ["a.opus", "a.OGG", "b c/it's.opus", ".hidden/x.opus"]
     for name, clip in zip(names, SENTENCES, strict=False):
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)

@@ -246,7 +246,7 @@ def test_granite_is_extended_in_its_own_script_and_keeps_what_it_knew(small_ctc,
 def test_granite_gets_pieces_that_fit_its_frames_in_another_script(small_ctc, fitted, tmp_path):
     def obstacles(target_encoder):
         return {
-            target_encoder.obstacle(2, target_encoder.measure(text, "ru").needed)
+            target_encoder.why_unfit(2, target_encoder.measure(text, "ru").needed)
             for text in RUSSIAN
         }
 

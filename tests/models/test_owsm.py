@@ -74,8 +74,8 @@ def test_text_stays_text_and_what_cannot_be_taught_is_named(target_encoder):
     assert target_encoder.languages.ids["ita"] not in target_encoder.encode("a <ita> b")
     assert target_encoder.measure("a ø", "it").fault.endswith("lacks: ø")
     assert target_encoder.measure("a", "it", text_ctc="a ø").fault
-    assert not target_encoder.obstacle(1, target_encoder.measure("a", "it").needed)
-    assert target_encoder.obstacle(1, target_encoder.measure("a", "it", text_ctc="a " * 30).needed)
+    assert not target_encoder.why_unfit(1, target_encoder.measure("a", "it").needed)
+    assert target_encoder.why_unfit(1, target_encoder.measure("a", "it", text_ctc="a " * 30).needed)
     codes = {lang: target_encoder.languages.code(lang) for lang in ("cs", "zh", "gsw", "fi")}
     assert codes == {"cs": "ces", "zh": "zho", "gsw": "deu", "fi": "eng"}
     assert ["stand-in" in note for note in target_encoder.notes(["cs", "fi"])] == [False, True]

@@ -50,7 +50,7 @@ def test_bpe_dropout_lengthens_texts_about_as_the_tokenizers_own_does(whisper, t
     stock.model.dropout = 0.2
     plain = [token for text in TEXTS for token in whisper.encode(text)]
     theirs = sum(len(stock.encode(f" {text}", add_special_tokens=False).ids) for text in TEXTS)
-    ours = len(list(whisper.speller.respell(plain, 0.2, rng)))
+    ours = len(list(whisper.splitter.split(plain, 0.2, rng)))
     assert ours > 1.1 * len(plain) and ours == pytest.approx(theirs, rel=0.15)
 
 

@@ -106,8 +106,8 @@ def test_rendered_audio_lies_where_its_times_say(tmp_path, corpus):
     )(plan, np.random.default_rng(0))
     np.testing.assert_array_equal(window.audio[: len(a.load())], a.load())
     np.testing.assert_array_equal(window.audio[-8000:], a.load()[:8000])
-    sounding = np.flatnonzero(window.audio[8 * 16000 : 29 * 16000]) / 16000 + 8
-    assert (sounding[0], sounding[-1]) == pytest.approx(window.segments[1][1:3], abs=0.02)
+    unpadded = np.flatnonzero(window.audio[8 * 16000 : 29 * 16000]) / 16000 + 8
+    assert (unpadded[0], unpadded[-1]) == pytest.approx(window.segments[1][1:3], abs=0.02)
     assert ([s.text for s in window.segments], window.cut_off_at) == ([a.text, b.text], 29.5)
 
 

@@ -168,7 +168,7 @@ def test_the_choice_is_confirmed_with_the_full_window(tmp_path, base, steps):
         return score({"u": "a " * 100}, {"u": "a " * (100 - errors)}, "en")
 
     validator = SimpleNamespace(
-        transcriber=SimpleNamespace(model=model),
+        runtime=SimpleNamespace(model=model),
         run=lambda fit: scored(rates[fit][model.network.weight.item()]),
     )
     assert choose(validator, store, state, TrainConfig(), scored(base)).steps == steps

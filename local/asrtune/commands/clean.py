@@ -11,7 +11,7 @@ from asrtune.errors import UserError
 from asrtune.experiment.definition import MODELS
 from asrtune.experiment.lock import holding
 from asrtune.files import read_record, remove, size_of
-from asrtune.progress import as_table, spell_size
+from asrtune.progress import as_table, format_size
 
 _SETS = ("data/*", "exp/*/data/*")
 _EARLIER_SETS = ("data/previous/*/*", "exp/*/previous/*/data/*")
@@ -64,12 +64,12 @@ def _show(workdir: Path, unused: dict[str, list[Path]], previous: bool) -> None:
     if not unused:
         print("There is nothing to reclaim.")
     for why, paths in unused.items():
-        print(f"{why.capitalize()}: {spell_size(sum(map(size_of, paths)))}")
-        rows = [[f"  {path.relative_to(workdir)}", spell_size(size_of(path))] for path in paths]
+        print(f"{why.capitalize()}: {format_size(sum(map(size_of, paths)))}")
+        rows = [[f"  {path.relative_to(workdir)}", format_size(size_of(path))] for path in paths]
         print(*as_table(rows), sep="\n")
     kept = sum(size_of(path) for pattern in _EARLIER for path in workdir.glob(pattern))
     if kept and not previous:
-        print(f"Earlier outputs take {spell_size(kept)}, and stay unless you add --previous.")
+        print(f"Earlier outputs take {format_size(kept)}, and stay unless you add --previous.")
 
 
 def _is_confirmed() -> bool:

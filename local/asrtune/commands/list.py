@@ -12,7 +12,7 @@ from asrtune.experiment.definition import Experiment
 from asrtune.experiment.lock import is_running
 from asrtune.experiment.stage_cache import cache_file
 from asrtune.files import read_record, size_of
-from asrtune.progress import as_table, spell_size
+from asrtune.progress import as_table, format_size
 
 _STATES = {"score": "scored", "decode": "decoded", "train": "trained", "evaluate": "evaluated"}
 
@@ -33,7 +33,7 @@ def main(arguments: Namespace) -> None:
         print(f"{workdir} has no experiments.")
     else:
         keys = ("tag", "model", "data", "state", "result")
-        rows = [[*(row[key] for key in keys), spell_size(row["bytes"])] for row in found]
+        rows = [[*(row[key] for key in keys), format_size(row["bytes"])] for row in found]
         print(*as_table([[*keys, "size"], *rows], left=len(keys)), sep="\n")
 
 

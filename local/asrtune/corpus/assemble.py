@@ -44,7 +44,7 @@ class History(NamedTuple):
     own: Names  # its set (train, valid or test) in this experiment's earlier split
     sides: Names  # the same as `own`, falling back to another experiment's split
     trained: Mask  # whether this experiment's model was trained on it
-    heard: Mask  # whether the base model was trained on it
+    base_trained: Mask  # whether the base model was trained on it
 
 
 CopyFinder = Callable[[Digests, Digests], Iterable[tuple[int, int]]]
@@ -136,7 +136,15 @@ class Assembly:
         for name in ("test", "valid"):
             lacking = [np.array(v) for k, v in sorted(parts.items()) if (k[0], name) not in has]
             if lacking and name not in given:
-                hold_out(name, self._splits, lacking, earlier, self._traits, seed, history.heard)
+                hold_out(
+                    name,
+                    self._splits,
+                    lacking,
+                    earlier,
+                    self._traits,
+                    seed,
+                    history.base_trained,
+                )
             elif lacking:
                 pool = np.concatenate(lacking)
                 held = pool[(history.own[pool] == name) & (self._splits[pool] == "train")]
@@ -177,7 +185,7 @@ class Assembly:
         if lost := {"train", "valid", "test"} - set(map(_kind, set(self._splits))):
             which = (
                 "clips that the base model was not trained on"
-                if history.heard.any()
+                if history.base_trained.any()
                 else "usable clips"
             )
             raise UserError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.corpus.datadir import Utterance
-from asrtune.corpus.noises import made_up_noise
+from asrtune.corpus.noises import synthetic_noise
 from asrtune.corpus.pauses import EDGE_SECONDS, Context
 
 _SEED = (2**32, 1)  # differs from any seed that a run can have
@@ -33,7 +33,7 @@ def non_speech(clips: Clips) -> Iterator[CheckClip]:
     edge = round(EDGE_SECONDS * SAMPLE_RATE)
     yield from (CheckClip(pause.load()[edge:-edge], []) for pause in real)
     for seconds in rng.uniform(*_NOISE_SECONDS, count - len(real)):
-        yield CheckClip(made_up_noise(seconds, rng), [])
+        yield CheckClip(synthetic_noise(seconds, rng), [])
 
 
 def long_recordings(clips: Clips) -> Iterator[CheckClip]:

@@ -119,8 +119,8 @@ def is_same_sound(wanted: Samples, other: Samples, offset: int) -> bool:
 def _spectra(samples: Samples) -> Iterator[NDArray[np.complex64]]:
     """Yield the STFT in (frames, bins) blocks. Pairs of samples are summed to halve the work."""
     even = len(samples) // 2 * 2
-    halved = np.add(samples[:even:2], samples[1:even:2], dtype=np.float32)
-    frames = sliding_window_view(halved, _WINDOW // 2)[:: _HOP // 2]
+    autocast_input = np.add(samples[:even:2], samples[1:even:2], dtype=np.float32)
+    frames = sliding_window_view(autocast_input, _WINDOW // 2)[:: _HOP // 2]
     for start in range(0, len(frames), _BLOCK_FRAMES):
         yield np.fft.rfft(frames[start : start + _BLOCK_FRAMES] * _TAPER)[:, _BINS]
 

@@ -14,7 +14,7 @@ _BANDS = 10
 Signal = NDArray[np.float64]
 
 
-def made_up_noise(seconds: float, rng: Generator) -> Wave:
+def synthetic_noise(seconds: float, rng: Generator) -> Wave:
     """Return digital silence, or one or two random kinds of sound over a faint noise floor."""
     samples = round(seconds * SAMPLE_RATE)
     audio = np.zeros(samples)

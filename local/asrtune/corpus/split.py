@@ -54,7 +54,7 @@ class Holdout:
     def __init__(self, name: str, traits: Mapping[str, Numbers], seed: int) -> None:
         """`traits` gives each trait's value for every clip. Clips with equal values share it."""
         self._max_share = _MAX_SHARE[name]
-        self._rank = scramble(traits["audio"], seed)
+        self._rank = seeded_rank(traits["audio"], seed)
         self._codes = {trait: _codes(values) for trait, values in traits.items()}
         self._held = {trait: np.zeros(len(self._rank) + 1, bool) for trait in traits}
         self._kept = {trait: np.zeros(len(self._rank) + 1, bool) for trait in traits}
@@ -152,7 +152,7 @@ def hold_out(
             splits[holdout.choose(part[free[part]], total, part[splits[part] == name])] = name
 
 
-def scramble(values: Numbers, seed: int) -> Numbers:
+def seeded_rank(values: Numbers, seed: int) -> Numbers:
     """Return a seeded sort key for each hash, which does not depend on the other hashes."""
     odd = np.random.SeedSequence(seed).generate_state(1, np.uint64) | np.uint64(1)
     return (values.view(np.uint64) * odd).view(np.int64)
@@ -178,7 +178,7 @@ def _groups(links: Iterable[Numbers], count: int) -> Numbers:
     return np.unique(root, return_inverse=True)[1]
 
 
-def read_sides(files: Iterable[Path], digests: Digests) -> Names:
+def read_splits(files: Iterable[Path], digests: Digests) -> Names:
     """Return each clip's set name from the first of `files` that lists it, or else ""."""
     sides = np.zeros(len(digests), np.uint8)
     for entries in map(_entries, files):
@@ -189,7 +189,7 @@ def read_sides(files: Iterable[Path], digests: Digests) -> Names:
     return names
 
 
-def record_sides(file: Path, digests: Digests, splits: Names) -> None:
+def record_splits(file: Path, digests: Digests, splits: Names) -> None:
     """Add the clips' sets to `file`. A clip with no split keeps the set recorded earlier."""
     new = np.zeros(len(digests), _ENTRY)
     new["digest"] = digests

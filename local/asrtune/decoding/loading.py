@@ -117,7 +117,7 @@ def _converted(source: ModelSource, fast: FastPath, cache: Path) -> Path:
         family_of(source).load_target_encoder(source.folder, {})  # reports any missing files
         source.fetch_weights()
         print(f"Converting {source.name} once, into {folder}", file=sys.stderr)
-        for older in folder.parent.glob("[!.]*"):
+        for older in set(folder.parent.glob("[!.]*")) - {folder}:  # another process may be done
             remove(older)
         try:
             with atomically(folder) as partial:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from asrtune.config import DecodeConfig, Section, TrainConfig
-from asrtune.corpus.datadir import Utterance, content_digest, read_datadir
+from asrtune.corpus.datadir import Utterance, content_digest, fixed_sample, read_datadir
 from asrtune.corpus.source import Source
 from asrtune.errors import UserError
 from asrtune.files import digest, read_record, write_record
@@ -201,6 +201,10 @@ class Experiment(Section):
         if not (found := read_datadir(self.data / split)):
             raise UserError(f"{self.data / split / 'text'} lists no utterances.")
         return found
+
+    def validation_sample(self) -> list[Utterance]:
+        """Return the clips on which checkpoints are chosen and exports are checked."""
+        return fixed_sample(self.utterances("valid"), self.train.valid_utterances)
 
 
 VALID_TEXT = "valid.txt"  # the trained model's normalised hypotheses for the validation clips

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from asrtune.config import OWN_ENGINE, TrainConfig
-from asrtune.corpus.datadir import fixed_sample
 from asrtune.corpus.kaldi import write_values
 from asrtune.decoding.device import compute_dtype, start_accelerator
 from asrtune.decoding.loading import load_torch_runtime
@@ -38,7 +37,7 @@ from asrtune.training.validation import (
     as_validation,
     beats,
     choose,
-    in_words,
+    describe,
     score_hypotheses,
     short_window_seconds,
     validation_padding,
@@ -52,7 +51,7 @@ class FineTuning:
     def __init__(self, experiment: Experiment, stop: Stop) -> None:
         self._experiment, self._config, self._stop = experiment, experiment.train, stop
         self._accelerator = start_accelerator(experiment.ngpu > 0, self._config.precision)
-        self._valid = fixed_sample(experiment.utterances("valid"), self._config.valid_utterances)
+        self._valid = experiment.validation_sample()
         self._phases = read_phases(experiment)
         self._new_languages: list[str] = []
 
@@ -244,7 +243,7 @@ class FineTuning:
         steps = ", ".join(map(str, choice.steps)) + (name and f" of the phase {name}")
         note(
             f"Chose {'the average of steps' if len(choice.steps) > 1 else 'step'} {steps}. "
-            f"On validation, base has {in_words(base)}, and tuned {in_words(tuned)}."
+            f"On validation, base has {describe(base)}, and tuned {describe(tuned)}."
         )
         if not improved:
             note(

@@ -57,7 +57,7 @@ def reading_options(experiment: Experiment) -> dict[str, Any]:
     return experiment.options.model_dump(mode="json", include=keys, exclude_defaults=True)
 
 
-def sides_file(experiment: Experiment, owner: Path | None = None) -> Path:
+def splits_file(experiment: Experiment, owner: Path | None = None) -> Path:
     """Return the file that records each clip's split. Each seed and cap has a file of its own."""
     sampling = digest(experiment.options.model_dump(include=_SAMPLING_KEYS))
     return (owner or experiment.folder) / "splits" / f"{sampling}.npy"
@@ -75,7 +75,7 @@ def record_in(folder: Path, workdir: Path) -> dict[str, Any]:
     return record
 
 
-def mend_paths(folder: Path, workdir: Path) -> None:
+def update_paths(folder: Path, workdir: Path) -> None:
     """Update the .scp files after a move. Their paths are absolute, for the sake of other tools."""
     if (folder / RECORD).exists() and read_record(folder / RECORD)["workdir"] != str(workdir):
         record = record_in(folder, workdir)

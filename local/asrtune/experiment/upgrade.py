@@ -14,7 +14,7 @@ import numpy as np
 from asrtune.corpus.corrections import Correction, Corrections
 from asrtune.corpus.kaldi import read_values
 from asrtune.corpus.rows import in_order, is_test
-from asrtune.corpus.split import as_digests, record_sides
+from asrtune.corpus.split import as_digests, record_splits
 from asrtune.errors import UserError
 from asrtune.experiment import sets
 from asrtune.experiment.definition import Experiment
@@ -47,7 +47,7 @@ def upgrade(workdir: Path) -> None:
                 if folder := sets_in_format_1(experiment) or (data if is_shown else None):
                     _copy_sets(experiment, folder)
         last = Experiment.last_prepared(workdir)
-        sets.mend_paths(data, workdir)
+        sets.update_paths(data, workdir)
         write_record(data / sets.RECORD, record | {"tag": last.tag if last else ""})
 
 
@@ -68,13 +68,13 @@ def _copy_sets(experiment: Experiment, folder: Path) -> None:
         record: dict[str, Any] = {"workdir": "unknown", "sets": names, "arks": sorted(arks)}
         record |= {"corpus": None, "options": sets.reading_options(experiment)}
         write_record(own / sets.RECORD, record | {"format_1_base": experiment.source.revision})
-        sets.mend_paths(own, experiment.workdir)
+        sets.update_paths(own, experiment.workdir)
     options = experiment.options
     for name in names:
         digests = read_values(folder / name / "utt2digest").values()
         if not (options.test_data if is_test(name) else name == "valid" and options.valid_data):
             splits = np.full(len(digests), name, object)
-            record_sides(sets.sides_file(experiment), as_digests(digests), splits)
+            record_splits(sets.splits_file(experiment), as_digests(digests), splits)
         if name == "train" and (experiment.folder / "model").exists():
             record_training(experiment.folder / "model", experiment.source, digests)
 

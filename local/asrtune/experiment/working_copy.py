@@ -23,7 +23,7 @@ def corrections_in(workdir: Path) -> Iterator[Corrections]:
     """Lock data/ against other runs, and yield the corrections, with any edits made since."""
     data = workdir / "data"
     with locked(workdir / "exp/.data.lock"):
-        sets.mend_paths(data, workdir)
+        sets.update_paths(data, workdir)
         corrections = Corrections(data / "corrections.json")
         edited = list(filter(_is_edited, _set_folders(workdir)))
         for correction in [correction for folder in edited for correction in _edits(folder)]:

@@ -20,7 +20,7 @@ def format_of(source: ModelSource) -> Format | None:
 
 def chosen_formats(typed: str | None, base: ModelSource, method: str) -> list[str]:
     """Return the format names that --export selects. `method` is empty if it is not yet known."""
-    fitting = [name for name, f in FORMATS.items() if not f.obstacle(base, method)]
+    fitting = [name for name, f in FORMATS.items() if not f.why_unfit(base, method)]
     words = (typed or "default").lower().replace(",", " ").split()
     groups = {"default": [n for n in fitting if FORMATS[n].by_default], "all": fitting, "none": []}
     names = [name for word in words for name in groups.get(word, [_ALIASES.get(word, word)])]
@@ -29,6 +29,6 @@ def chosen_formats(typed: str | None, base: ModelSource, method: str) -> list[st
             raise UserError(
                 f"--export: no format {name}. There are: {', '.join([*FORMATS, *groups])}."
             )
-        if obstacle := FORMATS[name].obstacle(base, method):
-            raise UserError(f"--export {name} {obstacle}. Write --export default.")
+        if why_unfit := FORMATS[name].why_unfit(base, method):
+            raise UserError(f"--export {name} {why_unfit}. Write --export default.")
     return [name for name in FORMATS if name in names]

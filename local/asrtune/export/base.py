@@ -57,7 +57,7 @@ class Format(ABC):
     beam_size = 1  # the default beam size for `decode`
     cost = 1  # the cost of its check, relative to those of the other formats
 
-    def obstacle(self, base: ModelSource, method: str) -> str:
+    def why_unfit(self, base: ModelSource, method: str) -> str:
         """Return why a model cannot be exported in this format, or "" if it can."""
         return ""
 
@@ -100,7 +100,7 @@ class Format(ABC):
 class WhisperFormat(Format):
     beam_size = Whisper.beam_size
 
-    def obstacle(self, base: ModelSource, method: str) -> str:
+    def why_unfit(self, base: ModelSource, method: str) -> str:
         if family_of(base).name != "whisper":
             return "is for Whisper models"
         config = read_json(base.folder / "config.json")
@@ -154,7 +154,7 @@ class Verdict(NamedTuple):
             return verdict._replace(state="failed")
         return verdict
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         if self.state == "unchecked":
             return "NOT CHECKED"
         return (

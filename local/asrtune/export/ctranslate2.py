@@ -15,7 +15,7 @@ from asrtune.models.metadata import ModelMetadata
 from asrtune.models.source import ModelSource, read_json
 from asrtune.models.whisper.ct2_conversion import CTranslate2
 from asrtune.models.window import Padding
-from asrtune.progress import spell_duration
+from asrtune.progress import format_duration
 from asrtune.scoring.bootstrap import shows_no_loss
 from asrtune.scoring.error_rate import score
 
@@ -105,7 +105,7 @@ def _long_recording(
         apart = judge({u.id: "" for u in clips if u.text in texts})[0]
         whole = score({"": " ".join(texts)}, {"": text}, clips[0].lang).total.rate(apart.metric)
         yield (
-            f"Joined into one recording of {spell_duration(made.cues[-1][2])}, validation clips "
+            f"Joined into one recording of {format_duration(made.cues[-1][2])}, validation clips "
             f"have {apart.metric.upper()} {whole:.1f} there, "
             f"against {apart.error_rate:.1f} one by one."
         )

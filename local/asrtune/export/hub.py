@@ -31,7 +31,7 @@ class Hub(Format):
 class Adapter(Format):
     name = "lora"
 
-    def obstacle(self, base: ModelSource, method: str) -> str:
+    def why_unfit(self, base: ModelSource, method: str) -> str:
         return "needs --method lora" if method == "full" else ""
 
     def library(self, tuned: Tuned) -> str:

@@ -9,7 +9,7 @@ import yaml
 from asrtune import __version__
 from asrtune.export.base import Format, Tuned, Verdict
 from asrtune.models.metadata import UNPUBLISHED, ancestry, licence
-from asrtune.progress import spell_duration
+from asrtune.progress import format_duration
 from asrtune.scoring.markdown import escape, table
 from asrtune.scoring.summary import base_and_tuned, remarks, spread
 
@@ -52,7 +52,7 @@ def model_card(tuned: Tuned, form: Format, card_data: ModelCardData, verdict: Ve
         "training data applies too.",
         "## Use",
         form.usage(tuned, tuned.target_encoder.language_code(tuned.metadata.lang)),
-        f"Checked in {form.library(tuned)}, with greedy decoding: {verdict.in_words()}.",
+        f"Checked in {form.library(tuned)}, with greedy decoding: {verdict.describe()}.",
         "## Results",
         *_results(card_data, names),
         "## Data",
@@ -60,7 +60,7 @@ def model_card(tuned: Tuned, form: Format, card_data: ModelCardData, verdict: Ve
         "## Training",
         f"{card_data.training['steps']} steps ({card_data.training['epochs_run']:g} epochs) "
         f"in asrtune {__version__}, "
-        f"on {spell_duration(card_data.stats['phases'][0]['seconds'])} of speech. "
+        f"on {format_duration(card_data.stats['phases'][0]['seconds'])} of speech. "
         "Words in capitals stand for private files.",
         "\n".join(f"    {line}" for line in card_data.command.splitlines()),
     ]

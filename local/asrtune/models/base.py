@@ -90,7 +90,7 @@ class AsrModel(nn.Module, ABC):
     def allow(self, characters: Collection[str]) -> None:
         """Stop suppressing the training text's `characters`, if the base model's decoding does."""
 
-    def settle_trainable(self) -> None:
+    def prepare_trainable(self) -> None:
         """Make the family's last changes for fine-tuning, once any adapters have been added."""
 
     @abstractmethod

@@ -7,7 +7,7 @@ from typing import Protocol
 from asrtune.models.hypothesis import Hypothesis, Segment
 
 
-class Spelling(Protocol):
+class Detokenizer(Protocol):
     def surface(self, token: int, /) -> str:
         """Return a token's text, after a space if it starts a word. Blank and specials give ''."""
 
@@ -19,7 +19,7 @@ def frames_needed(ids: Sequence[int]) -> int:
     return len(ids) + sum(a == b for a, b in pairwise(ids))
 
 
-def read_path(path: Sequence[int], vocabulary: Spelling, frame_seconds: float) -> Hypothesis:
+def read_path(path: Sequence[int], vocabulary: Detokenizer, frame_seconds: float) -> Hypothesis:
     """Collapse the best token of each frame into a hypothesis with word times."""
     words: list[list[tuple[int, int, int]]] = [[]]  # each token, its first frame and its end
     ids, frame = [], 0

@@ -85,11 +85,19 @@ def save_adapters(
     save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
+def allow_adapters(network: Any) -> None:
+    """Stub out `get_input_embeddings` if it raises, because PEFT calls it on every model."""
+    try:
+        network.get_input_embeddings()
+    except (NotImplementedError, AttributeError):
+        network.get_input_embeddings = nn.Identity
+
+
 def merge_saved(network: Any, folder: Path) -> Any:
     """Return `network` with the adapter that PEFT saved in `folder` merged into it."""
     import peft
 
-    network.get_input_embeddings = nn.Identity  # PEFT calls this, and some models would raise
+    allow_adapters(network)
     try:
         return peft.PeftModel.from_pretrained(
             network, folder, torch_device="cpu"

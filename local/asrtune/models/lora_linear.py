@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from asrtune.models.ops import halved
+from asrtune.models.ops import autocast_input
 
 ADAPTER = "default"
 
@@ -28,9 +28,11 @@ class LoraLinear(peft.tuners.lora.Linear):
             stock: Tensor = super().forward(x)
             return stock
         down, up = self.factors or (self.down, self.up * self.scaling[ADAPTER])
-        bias = None if base.bias is None else halved(base.bias)
+        bias = None if base.bias is None else autocast_input(base.bias)
         rows = x if x.ndim == 2 else x.flatten(0, -2)
-        output: Tensor = _AdaptedProduct.apply(*map(halved, (rows, base.weight, down, up)), bias)
+        output: Tensor = _AdaptedProduct.apply(
+            *map(autocast_input, (rows, base.weight, down, up)), bias
+        )
         return output if x.ndim == 2 else output.unflatten(0, x.shape[:-1])
 
     @property

@@ -11,7 +11,13 @@ from torch import Tensor, nn
 _backends: list[str] = []  # not thread-local, since a GPU's backward pass runs in another thread
 
 
-def halved(x: Tensor) -> Tensor:
+def rounded_size(size: int, sizes_per_octave: int) -> int:
+    """Round up to one of a few sizes, so that tensors come in few shapes."""
+    step = max(2 ** size.bit_length() // (2 * sizes_per_octave), 1)
+    return size + -size % step
+
+
+def autocast_input(x: Tensor) -> Tensor:
     """Cast `x` to autocast's dtype, once for all its uses. Without autocast, return it as is."""
     device = x.device.type
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
@@ -60,7 +66,7 @@ def upload(values: Any, device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=torch.long).to(device, non_blocking=True)
 
 
-def first_of_each(counts: Sequence[int], length: int, device: torch.device) -> Tensor:
+def length_mask(counts: Sequence[int], length: int, device: torch.device) -> Tensor:
     """Return a mask of shape (len(counts), length) whose row n starts with `counts[n]` trues."""
     return torch.arange(length, device=device) < upload(counts, device)[:, None]
 

@@ -36,14 +36,6 @@ def load_pretrained(kind: Any, folder: Path, **options: Any) -> tuple[Any, list[
     return network, sorted(report["missing_keys"])
 
 
-def allow_adapters(network: Any) -> None:
-    """Stub out `get_input_embeddings` if it raises, because PEFT calls it on every model."""
-    try:
-        network.get_input_embeddings()
-    except (NotImplementedError, AttributeError):
-        network.get_input_embeddings = torch.nn.Identity
-
-
 def merge_pretrained(kind: Any, adapter: Path, base: Path, out: Path) -> None:
     """Merge an adapter into `base`. Its own files, such as a vocabulary or config, prevail."""
     from asrtune.models.lora import merge_saved

@@ -42,7 +42,7 @@ class TargetEncoder(Rebuilt, ABC):
     def notes(self, langs: list[str]) -> list[str]:
         """Return messages that tell the user how the model will be trained on these languages."""
 
-    def obstacle(self, seconds: float, needed: int) -> str | None:
+    def why_unfit(self, seconds: float, needed: int) -> str | None:
         """Return why a clip is unfit for training, or None. Audio and text are never truncated."""
         if seconds > self.window_seconds:
             return f"longer than the model's window of {self.window_seconds:g} s"

@@ -107,7 +107,7 @@ def describe_scores(columns: Columns, table: Path, edge_cer: float) -> Iterator[
         rows.append([f"filter.{side}.{name}", *(f"{value:.2f}" for value in kept)])
     yield from as_table(rows)
     edges = [sure for pair in columns.sure_edges(edge_cer) for sure in pair]
-    yield f"{sum(edges)} of {len(edges)} clip edges agree. Times are taught only at those."
+    yield f"{sum(edges)} of {len(edges)} clip edges agree. Only those get timestamps in training."
     yield f"The worst rows of {table}:"
     for row in islice(read_table(table), _WORST_ROWS):
         yield f"  {row['id']}   text:  {row['text'][:_WIDTH]}"

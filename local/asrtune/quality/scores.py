@@ -36,12 +36,12 @@ SCORES = (*Agreement._fields, "language")
 ERRORS = ("cer", "head_cer", "tail_cer")  # for these, lower is better
 
 
-def agreement(text: str, heard: str, lang: str) -> Agreement:
-    said, heard = normalise(text, lang), normalise(heard, lang)
-    bleu, rouge = _overlap(split_words(said), split_words(heard))
-    said, heard, edge = said.replace(" ", ""), heard.replace(" ", ""), _EDGE_CHARACTERS
-    edges = _cer(said[:edge], heard[:edge]), _cer(said[-edge:], heard[-edge:])
-    return Agreement(bleu, rouge, _cer(said, heard), *edges)
+def agreement(text: str, hyp: str, lang: str) -> Agreement:
+    ref, hyp = normalise(text, lang), normalise(hyp, lang)
+    bleu, rouge = _overlap(split_words(ref), split_words(hyp))
+    ref, hyp, edge = ref.replace(" ", ""), hyp.replace(" ", ""), _EDGE_CHARACTERS
+    edges = _cer(ref[:edge], hyp[:edge]), _cer(ref[-edge:], hyp[-edge:])
+    return Agreement(bleu, rouge, _cer(ref, hyp), *edges)
 
 
 def _cer(ref: str, hyp: str) -> float:
@@ -70,8 +70,8 @@ def _ngrams(words: Sequence[str], order: int) -> Counter[tuple[str, ...]]:
     return Counter(zip(*(words[n:] for n in range(order)), strict=False))
 
 
-def write_table(path: Path, clips: Sequence[Utterance], hearings: Sequence[DecodeCache]) -> None:
-    rows = [_row(clip, [decode_cache[clip] for decode_cache in hearings]) for clip in clips]
+def write_table(path: Path, clips: Sequence[Utterance], caches: Sequence[DecodeCache]) -> None:
+    rows = [_row(clip, [decode_cache[clip] for decode_cache in caches]) for clip in clips]
     rows.sort(key=lambda row: -float(row["cer"]))
     with atomically(path) as partial, open(partial, "w", encoding="utf-8", newline="") as file:
         table = csv.DictWriter(file, list(rows[0]), delimiter="\t", lineterminator="\n")

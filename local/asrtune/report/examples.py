@@ -25,20 +25,20 @@ _MP3_COMPRESSION = 0.9  # 24 kbit/s. Every browser plays MP3
 class Word(NamedTuple):
     text: str
     kind: str  # S, D or I; or empty, if it is right
-    said: str = ""  # the reference word that is aligned with it
+    reference: str = ""  # the reference word that is aligned with it
 
 
 class ReportExample(NamedTuple):
     clip: Utterance
-    said: str
-    heard: dict[str, tuple[int, list[Word]]]  # for each system, its errors and its words
+    reference: str
+    hypotheses: dict[str, tuple[int, list[Word]]]  # for each system, its errors and its words
     is_unspaced: bool
     audio: str  # MP3, in base 64
 
     @property
     def direction(self) -> str:
         """Return the reference's text direction. A hypothesis may begin in another script."""
-        kinds = (kind for kind in map(bidirectional, self.said) if kind in ("L", "R", "AL"))
+        kinds = (kind for kind in map(bidirectional, self.reference) if kind in ("L", "R", "AL"))
         return "ltr" if next(kinds, "L") == "L" else "rtl"
 
 
@@ -80,9 +80,9 @@ def _choose(
 
     def example(n: int) -> ReportExample:
         clip = clips[first.pairs[n].id]
-        heard = {k: (int(errors[k][n]), _compared(*s.pairs[n][1:])) for k, s in scores.items()}
+        hypotheses = {k: (int(errors[k][n]), _compared(*s.pairs[n][1:])) for k, s in scores.items()}
         return ReportExample(
-            clip, _shortened(clip.text), heard, bool(first.unspaced[n]), _mp3(clip.load())
+            clip, _shortened(clip.text), hypotheses, bool(first.unspaced[n]), _mp3(clip.load())
         )
 
     return {heading: list(map(example, some)) for heading, some in places.items()}

@@ -37,5 +37,5 @@ def render(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.globals |= {helper.__name__: helper for helper in _HELPERS}
-    environment.globals["heard_seconds"] = PLAYED_SECONDS
+    environment.globals["played_seconds"] = PLAYED_SECONDS
     return environment.get_template(template).render(values)

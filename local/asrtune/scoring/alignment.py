@@ -22,19 +22,19 @@ _KINDS = {"S": "substitutions", "D": "deletions", "I": "insertions"}
 _TRN_ESCAPES = {ord(sign): ord(sign) + 0xFEE0 for sign in "@(){}/;*\\"}
 
 
-def align(said: list[str], heard: list[str], matches: bool = True) -> list[Column]:
+def align(ref: list[str], hyp: list[str], matches: bool = True) -> list[Column]:
     """Align reference and hypothesis words with the fewest edits. Ties pair similar words."""
     columns: list[Column] = []
     i = j = 0
-    for block in Levenshtein.editops(said, heard).as_matching_blocks():  # the last one is empty
+    for block in Levenshtein.editops(ref, hyp).as_matching_blocks():  # the last one is empty
         a, b, size = block.a, block.b, block.size
         if a - i > b - j:
-            columns += zip(said[i:a], _spread(heard[j:b], said[i:a]), strict=True)
+            columns += zip(ref[i:a], _spread(hyp[j:b], ref[i:a]), strict=True)
         elif b > j:
-            columns += zip(_spread(said[i:a], heard[j:b]), heard[j:b], strict=True)
+            columns += zip(_spread(ref[i:a], hyp[j:b]), hyp[j:b], strict=True)
         i, j = a + size, b + size
         if matches:
-            columns += zip(said[a:i], heard[b:j], strict=True)
+            columns += zip(ref[a:i], hyp[b:j], strict=True)
     return columns
 
 
@@ -92,11 +92,11 @@ def _cells(ref: str, hyp: str) -> tuple[str, str, str]:
     return padded(ref), padded(hyp), mark(ref, hyp).ljust(width)
 
 
-def mark(said: str, heard: str) -> str:
+def mark(ref: str, hyp: str) -> str:
     """Return an aligned pair's kind of error: S, D or I, or "" if the words match."""
-    if said == heard:
+    if ref == hyp:
         return ""
-    return "S" if said and heard else "D" if said else "I"
+    return "S" if ref and hyp else "D" if ref else "I"
 
 
 @lru_cache(maxsize=100_000)

@@ -37,10 +37,10 @@ def has_words(text: str) -> bool:
 
 
 def median_boundary_error(
-    said: Mapping[str, Sequence[Cue]], written: Mapping[str, Sequence[Cue]], lang: str
+    ref: Mapping[str, Sequence[Cue]], written: Mapping[str, Sequence[Cue]], lang: str
 ) -> float | None:
     """Return the median error in seconds over `said`, or None if no timed text was written."""
-    errors = [e for key in said for e in boundary_errors(said[key], written[key], lang)]
+    errors = [e for key in ref for e in boundary_errors(ref[key], written[key], lang)]
     return round(median(errors), 3) if errors else None
 
 
@@ -50,24 +50,24 @@ def boundary_errors(cues: Sequence[Cue], segments: Sequence[Cue], lang: str) -> 
     The texts are aligned by characters. So a cue that is split in two costs nothing, while two
     that are joined cost the distance to the far end of the other.
     """
-    said, written = ([sentence_key(cue[0], lang) for cue in side] for side in (cues, segments))
+    ref, written = ([sentence_key(cue[0], lang) for cue in side] for side in (cues, segments))
     if not any(written):
         return
-    places = list(_aligned("".join(said), "".join(written)))
+    places = list(_aligned("".join(ref), "".join(written)))
     ends = list(accumulate(map(len, written)))
 
     def segment_at(character: int) -> Cue:
         return segments[bisect_right(ends, min(places[character], ends[-1] - 1))]
 
-    for (_, start, end), text, stop in zip(cues, said, accumulate(map(len, said)), strict=True):
+    for (_, start, end), text, stop in zip(cues, ref, accumulate(map(len, ref)), strict=True):
         if text and end - start <= _MAX_CUE_SECONDS:
             yield abs(segment_at(stop - len(text))[1] - start)
             yield abs(segment_at(stop - 1)[2] - end)
 
 
-def _aligned(said: str, written: str) -> Iterator[int]:
+def _aligned(ref: str, written: str) -> Iterator[int]:
     """Yield, for each character of `said`, the index that it aligns with in `written`."""
-    for tag, first, stop, place, _ in Levenshtein.opcodes(said, written).as_list():
+    for tag, first, stop, place, _ in Levenshtein.opcodes(ref, written).as_list():
         yield from (place if tag == "delete" else place + n for n in range(stop - first))
 
 

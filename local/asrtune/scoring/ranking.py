@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from asrtune.progress import as_table, spell_duration
+from asrtune.progress import as_table, format_duration
 from asrtune.scoring.bootstrap import paired_gain
 from asrtune.scoring.error_rate import Score
 from asrtune.scoring.evaluation import References, details, doubtful, rates
@@ -50,7 +50,7 @@ def ranking_rows(results: Results) -> list[list[str]]:
 
 def extent(results: Results) -> str:
     """Format the size of the test set: its utterances, words and duration."""
-    return f"{size(results['models'][0])}, {spell_duration(results['audio_seconds'])}"
+    return f"{size(results['models'][0])}, {format_duration(results['audio_seconds'])}"
 
 
 def ranking_remarks(results: Results) -> Iterator[str]:

@@ -36,9 +36,9 @@ def advance(experiment: Experiment, ended: int, plan: Plan) -> tuple[int, str, i
     names = {name for _, name in plan}
     if ended < 0:
         upgrade(experiment.workdir)
-        sets.mend_paths(experiment.data, experiment.workdir)
+        sets.update_paths(experiment.data, experiment.workdir)
         if not names & {"fetch", "prepare"}:
-            prepare.pass_over(experiment, becomes_last=bool(names & _PREPARING))
+            prepare.skip(experiment, becomes_last=bool(names & _PREPARING))
     due = None
     for place, (number, name) in list(enumerate(plan))[max(ended, 0) :]:
         stage = import_module(f"asrtune.stages.{name}")

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asrtune.corpus.datadir import Utterance, fixed_sample
+from asrtune.corpus.datadir import Utterance
 from asrtune.corpus.kaldi import read_values, write_values
 from asrtune.errors import UserError
 from asrtune.experiment import sets
@@ -83,20 +83,21 @@ def finish(experiment: Experiment) -> None:
             raise UserError(
                 f"The export {name} is clearly over {TOLERANCE_POINTS} points worse than the "
                 f"trained model. It is in {_checks(experiment, name)}, beside what each wrote.\n"
-                "docs/export.md has the usual causes. --export names the formats to make."
+                "docs/troubleshooting.md has the usual causes. --export names the formats to make."
             )
 
 
 def _check(experiment: Experiment, tuned: Tuned, form: Format, trial: Path) -> dict[str, Any]:
     folder, target_encoder = trial / "export", tuned.target_encoder
     trained = read_values(experiment.folder / VALID_TEXT)
-    clips = fixed_sample(experiment.utterances("valid"), experiment.train.valid_utterances)
-    clips = [u for u in clips if u.seconds <= target_encoder.window_seconds]
+    clips = [
+        u for u in experiment.validation_sample() if u.seconds <= target_encoder.window_seconds
+    ]
     new = new_languages(experiment.folder)
 
     def judge(texts: dict[str, str]) -> tuple[Score, Score]:
-        said, langs = {u.id: u.text for u in clips if u.id in texts}, {u.id: u.lang for u in clips}
-        first, second = (score(said, side, langs) for side in (trained, texts))
+        ref, langs = {u.id: u.text for u in clips if u.id in texts}, {u.id: u.lang for u in clips}
+        first, second = (score(ref, side, langs) for side in (trained, texts))
         return first.with_new_languages(new), second.with_new_languages(new)
 
     verdict, remark = Verdict("unchecked"), ""
@@ -132,7 +133,7 @@ def _show(experiment: Experiment) -> None:
         verdict = Verdict(*(record[key] for key in Verdict._fields))
         state = {"failed": " FAILED.", "inconclusive": " That is too little to judge by."}
         print(
-            f"  {name}, in {record['library']}: {verdict.in_words()}.{state.get(verdict.state, '')}"
+            f"  {name}, in {record['library']}: {verdict.describe()}.{state.get(verdict.state, '')}"
         )
         for line in record["remark"].splitlines():
             print(f"    {line}")

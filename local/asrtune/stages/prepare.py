@@ -14,7 +14,7 @@ from asrtune.corpus.datadir import write_datadir
 from asrtune.corpus.leaks import find_copies
 from asrtune.corpus.overlap import counted, shared_with_training
 from asrtune.corpus.rows import write_rejections
-from asrtune.corpus.split import Digests, as_digests, read_sides, record_sides
+from asrtune.corpus.split import Digests, as_digests, read_splits, record_splits
 from asrtune.corpus.store import AudioStore, Located
 from asrtune.errors import UserError
 from asrtune.experiment import sets, working_copy
@@ -22,7 +22,7 @@ from asrtune.experiment.definition import Experiment
 from asrtune.experiment.history import history_digest, trained_on_by, trained_on_by_base
 from asrtune.experiment.reading import Reading, read
 from asrtune.files import read_record, remove, write_lines, write_record
-from asrtune.progress import count_kinds, spell_duration
+from asrtune.progress import count_kinds, format_duration
 from asrtune.scoring.summary import describe_overlap
 
 _AUDIO_NOTES = "audio.txt"
@@ -44,7 +44,7 @@ def begin(experiment: Experiment) -> int:
     if not (old or experiment.candidates) and (lender := sets.lender(experiment)):
         theirs = sets.record_of(lender)
         if theirs.get("is_first") and is_made_already(theirs, lender.data):
-            pass_over(experiment, becomes_last=True)
+            skip(experiment, becomes_last=True)
             return 0
     if is_made_already(old, experiment.data):
         if not sets.is_prepared(experiment):  # the same corpus, under another name
@@ -70,7 +70,7 @@ def finish(experiment: Experiment) -> None:
     sizes, rejections = _write(experiment)
     remove(_plans(experiment))
     for name, (clips, seconds) in sizes.items():
-        print(f"  {name}: {clips} clips, {spell_duration(seconds)}")
+        print(f"  {name}: {clips} clips, {format_duration(seconds)}")
     where = f", listed in {experiment.data / sets.REJECTED}" if rejections else ""
     print(f"  rejected: {sum(rejections.values())} rows{where}")
     for reason, count in list(rejections.items())[:_REASONS_SHOWN]:
@@ -83,14 +83,14 @@ def finish(experiment: Experiment) -> None:
             print(f"  {line}")
 
 
-def pass_over(experiment: Experiment, becomes_last: bool) -> None:
+def skip(experiment: Experiment, becomes_last: bool) -> None:
     """Stand in for stage 1 when a run skips it. A new experiment copies the sets last prepared."""
     if not sets.is_prepared(experiment) and (lender := sets.lender(experiment)):
-        sets.mend_paths(lender.data, experiment.workdir)
+        sets.update_paths(lender.data, experiment.workdir)
         _bring_up_to_date(experiment, lender.data)
-        if (sides := sets.sides_file(lender)).exists():
-            sets.sides_file(experiment).parent.mkdir(exist_ok=True)
-            shutil.copyfile(sides, sets.sides_file(experiment))
+        if (sides := sets.splits_file(lender)).exists():
+            sets.splits_file(experiment).parent.mkdir(exist_ok=True)
+            shutil.copyfile(sides, sets.splits_file(experiment))
     sets.require(experiment)
     # The user's edits apply to the experiment that data/ shows, or is about to show.
     if becomes_last or working_copy.shows(experiment):
@@ -123,7 +123,7 @@ def _write(experiment: Experiment) -> tuple[dict[str, tuple[int, float]], dict[s
         sides = assembly.complete(
             reading.given, _history(experiment, digests), reading.caps, copies
         )
-        record_sides(sets.sides_file(experiment), digests, sides)
+        record_splits(sets.splits_file(experiment), digests, sides)
 
     sizes, rejections = assembly.sets(), sorted(assembly.rejections + reading.corpus.left_out)
     record = {
@@ -153,14 +153,16 @@ def _history(experiment: Experiment, digests: Digests) -> History:
     """Return the earlier split: its own, filled in from other experiments' so that they compare."""
     last = Experiment.last_prepared(experiment.workdir)
     folders = [*([last.folder] if last else []), *sorted(experiment.folder.parent.iterdir())]
-    own = read_sides([sets.sides_file(experiment)], digests)
-    others = read_sides((sets.sides_file(experiment, f) for f in dict.fromkeys(folders)), digests)
+    own = read_splits([sets.splits_file(experiment)], digests)
+    others = read_splits((sets.splits_file(experiment, f) for f in dict.fromkeys(folders)), digests)
     is_exempt = sets.keeps_its_split(experiment, sets.record_of(experiment))
     return History(
         own=own,
         sides=np.where(own != "", own, others),
         trained=(own == "train") & np.isin(digests, as_digests(trained_on_by(experiment))),
-        heard=np.isin(digests, as_digests(() if is_exempt else trained_on_by_base(experiment))),
+        base_trained=np.isin(
+            digests, as_digests(() if is_exempt else trained_on_by_base(experiment))
+        ),
     )
 
 

@@ -18,7 +18,7 @@ from asrtune.experiment.stage_cache import StageCache
 from asrtune.files import file_digest, read_record, write_record, write_text
 from asrtune.models.hypothesis import Hypothesis, read_hypotheses
 from asrtune.models.metadata import ModelMetadata
-from asrtune.progress import as_table, spell_duration
+from asrtune.progress import as_table, format_duration
 from asrtune.scoring.checks import Check, Cue, check_rows, has_words, median_boundary_error
 from asrtune.scoring.error_rate import score
 from asrtune.scoring.evaluation import evaluate
@@ -125,7 +125,7 @@ def _facts(results: Mapping[str, Any]) -> list[str]:
         f"language: {results['lang']}; method: {results['method']}",
         f"epochs: {training['epochs_run']:g}; steps: {training['steps']}",
         f"beam size: {results['beam_size']}; normaliser: {results['normaliser']}",
-        "base and tuned hear each clip as stock runtimes present it",
+        "base and tuned decode each clip as stock runtimes present it",
         "environment: " + ", ".join(f"{name} {v}" for name, v in results["versions"].items()),
     ]
 
@@ -176,7 +176,7 @@ def _long_form(
     said = {key: " ".join(text for text, _, _ in some) for key, some in cues.items()}
     texts = ({key: t.text for key, t in found.items()} for found in pair)
     scores = [score(said, some, lang, normaliser).with_new_languages(new) for some in texts]
-    length = spell_duration(sum(some[-1][2] for some in cues.values()))
+    length = format_duration(sum(some[-1][2] for some in cues.values()))
     title = f"{scores[0].metric.upper()}, on {length} of long recordings"
     yield Check("long_form", title, "%", *(round(s.error_rate, 2) for s in scores))
     base, tuned = (

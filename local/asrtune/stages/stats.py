@@ -17,7 +17,7 @@ from asrtune.experiment.phases import Phase, PhasePlanner
 from asrtune.experiment.stage_cache import StageCache
 from asrtune.files import read_record, remove, write_lines, write_record
 from asrtune.models.targets import Measure, TargetEncoder
-from asrtune.progress import as_table, count_kinds, some_of, spell_duration
+from asrtune.progress import as_table, count_kinds, format_duration, some_of
 from asrtune.quality.filters import describe_scores
 from asrtune.quality.scores import write_table
 from asrtune.scoring.normalisers import require_english
@@ -95,7 +95,7 @@ def _trainable(
 ) -> dict[str, Any]:
     left_out, seconds, total = {}, 0.0, 0
     for u, measure in zip(clips, measures, strict=True):
-        if reason := measure.fault or target_encoder.obstacle(u.seconds, measure.needed):
+        if reason := measure.fault or target_encoder.why_unfit(u.seconds, measure.needed):
             left_out[u.id] = reason
         else:
             seconds, total = seconds + u.seconds, total + measure.tokens
@@ -185,17 +185,17 @@ def format_stats(stats: Mapping[str, Any], scores: Iterable[str], folder: Path) 
 
 def _phase_lines(phase: Mapping[str, Any], stats: Mapping[str, Any], folder: Path) -> Iterator[str]:
     where = f" in the phase {phase['name']}" if phase["name"] else ""
-    size = f"{phase['clips']} clips, {spell_duration(phase['seconds'])}"
+    size = f"{phase['clips']} clips, {format_duration(phase['seconds'])}"
     for name, count in phase["unjudged"].items():
         yield f"{count} clips have no number for {name}, and pass that bound{where}."
     if phase["filtered"]:
         causes = ", ".join(f"{count} for {why}" for why, count in phase["filtered"].items())
         yield f"Filtered out{where}: {causes}, listed in {folder / phase['listing']}"
-        size += f" of {spell_duration(stats['seconds'])}"
+        size += f" of {format_duration(stats['seconds'])}"
     else:
         size += f", {stats['tokens']} tokens"
     if phase["epoch_seconds"] != phase["seconds"]:
-        size += f", weighted to {spell_duration(phase['epoch_seconds'])} an epoch"
+        size += f", weighted to {format_duration(phase['epoch_seconds'])} an epoch"
     yield f"To train on{where}: {size}, in {phase['steps']} steps ({phase['epochs']:g} epochs)."
 
 

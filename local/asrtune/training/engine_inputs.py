@@ -63,6 +63,6 @@ def assign(
 
 
 def _has_a_loss(u: Utterance, target_encoder: TargetEncoder) -> bool:
-    return not target_encoder.obstacle(
+    return not target_encoder.why_unfit(
         u.seconds, target_encoder.measure(u.text, u.lang, u.text_ctc).needed
     )

@@ -1,6 +1,6 @@
 """Estimates and prints how long a run will take, from the speed of its first steps."""
 
-from asrtune.progress import note, spell_duration
+from asrtune.progress import format_duration, note
 from asrtune.training.loader import StepDataset
 from asrtune.training.schedule import Schedule
 
@@ -34,8 +34,8 @@ class Forecast:
 
 def announce(training_seconds: float, decoding_seconds: float, on_cpu: bool) -> None:
     note(
-        f"Expected time: about {spell_duration(training_seconds)} of training, "
-        f"and {spell_duration(decoding_seconds)} of validation and decoding."
+        f"Expected time: about {format_duration(training_seconds)} of training, "
+        f"and {format_duration(decoding_seconds)} of validation and decoding."
     )
     if on_cpu and training_seconds + decoding_seconds > _LONG_RUN_SECONDS:
         note(

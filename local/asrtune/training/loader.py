@@ -8,7 +8,7 @@ from torch.utils.data import Dataset
 
 from asrtune.config import AugmentConfig, WindowConfig
 from asrtune.corpus.audio import SAMPLE_RATE, Wave
-from asrtune.corpus.noises import made_up_noise
+from asrtune.corpus.noises import synthetic_noise
 from asrtune.decoding.batching import batches
 from asrtune.jobs.resources import balance_shards
 from asrtune.models.base import AsrModel, Batch
@@ -73,7 +73,7 @@ class WindowLoader:
     def _fill(self, fill: Fill, recorded: bool, rng: np.random.Generator) -> Wave:
         pause = self._examples[fill.example].context.pause
         if not (recorded and pause):
-            return made_up_noise(fill.seconds, rng)
+            return synthetic_noise(fill.seconds, rng)
         return pause.load()[round(fill.skip * SAMPLE_RATE) :][: round(fill.seconds * SAMPLE_RATE)]
 
 

@@ -83,7 +83,7 @@ class Packer:
     config: WindowConfig
     rng: np.random.Generator
 
-    def put_together(self, clips: Iterable[Placement]) -> list[Pack]:
+    def first_fit(self, clips: Iterable[Placement]) -> list[Pack]:
         """Pack unrelated clips by first fit, with a random pause before each."""
         packs: list[Pack] = []
         for clip in clips:

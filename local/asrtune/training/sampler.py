@@ -103,7 +103,7 @@ class _EpochPart:
         packer = Packer(self._shapes, self._target_encoder, config, self._rng)
         loose = self._shuffled(drawn[~linked].tolist())
         count = round(len(loose) * config.packed_share)
-        packs, unpacked = packer.put_together(loose[:count]), list[int]()
+        packs, unpacked = packer.first_fit(loose[:count]), list[int]()
         for pack in packer.as_recorded(drawn[linked].tolist()):
             if self._rng.random() < config.recorded_packed_share:
                 packs.append(pack)
@@ -123,7 +123,7 @@ class _EpochPart:
         clips = []
         for n, wanted in zip(self._rng.permutation(numbers).tolist(), speeds, strict=True):
             seconds, tokens = self._shapes.seconds[n], self._shapes.tokens[n]
-            speed = 1.0 if self._target_encoder.obstacle(seconds / wanted, tokens) else wanted
+            speed = 1.0 if self._target_encoder.why_unfit(seconds / wanted, tokens) else wanted
             clips.append(Placement(n, speed, seconds / speed))
         return clips
 

@@ -22,7 +22,7 @@ from asrtune.training.loader import StepDataset
 from asrtune.training.schedule import Schedule
 from asrtune.training.signals import Stop, Stopped
 from asrtune.training.updater import Updater
-from asrtune.training.validation import Validator, as_validation, in_words, validation_padding
+from asrtune.training.validation import Validator, as_validation, describe, validation_padding
 from asrtune.training.weights import changing_weights, set_weights
 from asrtune.training.workers import load_steps
 
@@ -207,7 +207,7 @@ class Trainer:
         for metric in ("wer", "cer"):
             plot(f"valid/{metric}", result.total.rate(metric), state.step)
         epoch = state.step / self._schedule.steps_per_epoch
-        note(f"Epoch {epoch:.3g}, step {state.step}: validation {in_words(result)}")
+        note(f"Epoch {epoch:.3g}, step {state.step}: validation {describe(result)}")
         patience = self._config.patience
         if patience and state.validations_without_gain >= patience and not state.finished:
             state.finished = True

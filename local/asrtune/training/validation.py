@@ -79,7 +79,7 @@ def beats(first: Score, second: Score) -> bool:
     return mine < theirs if mine[0] == 100 else mine[0] < theirs[0]
 
 
-def in_words(result: Score) -> str:
+def describe(result: Score) -> str:
     """Format the error rates, with the deciding metric first."""
     metrics: tuple[Metric, ...] = ("wer", "cer") if result.metric == "wer" else ("cer",)
     return ", ".join(f"{metric.upper()} {result.total.rate(metric):.1f}" for metric in metrics)

@@ -21,7 +21,7 @@ def make_trainable(model: AsrModel, config: TrainConfig) -> Callable[[], object]
         if lora
         else lambda: None
     )
-    model.settle_trainable()
+    model.prepare_trainable()
     if config.freeze_layers:
         for layer in model.lower_layers(config.freeze_layers):
             layer.requires_grad_(False)

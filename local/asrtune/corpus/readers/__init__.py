@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from asrtune.corpus.readers.fields import settle_channels
+from asrtune.corpus.readers.fields import resolve_channels
 from asrtune.corpus.readers.file import read_file
 from asrtune.corpus.readers.folder import read_folder, require_rows
 from asrtune.corpus.readers.hub import read_hub
@@ -27,7 +27,7 @@ def read_corpus(sources: Sequence[tuple[Source, str]], lang: str, options: ReadO
                 f" that can be used. Line {x.line}: {x.reason}" for x in part.left_out[:1]
             )
             raise UserError(f"{source.location} lists no clips{why}.")
-        settle_channels(part)
+        resolve_channels(part)
         if options.prefers_test:
             part.rows = [row for row in part.rows if is_test(row.split)] or part.rows
         splits = _final_splits({row.split for row in part.rows}, given, alone=len(sources) == 1)

@@ -57,7 +57,7 @@ def _roles(path: Path, file: ArrowFile, options: ReadOptions) -> dict[str, str]:
     named = [n for n in columns.matches("audio", header, options) if n in embedded]
     rivals = named or ([] if options.audio_column else embedded)
     if len(rivals) > 1:
-        raise columns.doubt(str(path), "audio", [repr(header[n]) for n in rivals])
+        raise columns.ambiguity_error(str(path), "audio", [repr(header[n]) for n in rivals])
     found = columns.by_name(header, options, str(path), {"audio": rivals[0]} if rivals else {})
     for role in columns.NEEDED:
         if role not in found or (

@@ -61,14 +61,14 @@ def by_name(
         found = [n for n in matches(role, header, options) if n not in columns.values()]
         if found and role not in columns:
             if len(found) > 1 and role in NEEDED:
-                raise doubt(place, role, [repr(header[n]) for n in sorted(found)])
+                raise ambiguity_error(place, role, [repr(header[n]) for n in sorted(found)])
             columns[role] = found[0]
     if options.text_ctc_column and "text_ctc" not in columns:
         raise missing(place, "text_ctc", options)
     return columns
 
 
-def doubt(place: str, role: str, rivals: Sequence[str]) -> UserError:
+def ambiguity_error(place: str, role: str, rivals: Sequence[str]) -> UserError:
     return UserError(
         f"{place}: {' and '.join(rivals)} could each be the {role}. Choose with --{role}_column."
     )

@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
-from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Record, TableLayout, evidence, find_layout
+from asrtune.corpus.readers.layout import (
+    SAMPLE_RECORDS,
+    Record,
+    TableLayout,
+    find_layout,
+    layout_score,
+)
 from asrtune.corpus.readers.options import ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.readers.table import read_grid
@@ -31,7 +37,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Corpus:
         separator: [(n, cells) for n, text in head if any(cells := split_cells(text, separator))]
         for separator in SEPARATORS
     }
-    separator = max(samples, key=lambda separator: evidence(path, samples[separator], options))
+    separator = max(samples, key=lambda separator: layout_score(path, samples[separator], options))
     layout = find_layout(path, samples[separator], options)
     body = dropwhile(lambda line: line[0] < layout.first_line, chain(head, lines))
     return read_grid(path, read_records(body, separator, layout), layout, options)

@@ -90,7 +90,7 @@ def _refuse_translation(spoken: str, written: str) -> None:
 
 
 def _channel(fields: Fields) -> tuple[int | None, int | None]:
-    """Return (index from 0, None), or (None, number as typed) for `settle_channels` to resolve.
+    """Return (index from 0, None), or (None, number as typed) for `resolve_channels` to resolve.
 
     Any other cell selects no audio channel: it may be a broadcaster's name, or NeMo's `average`.
     """
@@ -100,7 +100,7 @@ def _channel(fields: Fields) -> tuple[int | None, int | None]:
     return _CHANNEL_NAMES.get(cell), int(cell) if cell.isdecimal() and len(cell) < 3 else None
 
 
-def settle_channels(corpus: Corpus) -> None:
+def resolve_channels(corpus: Corpus) -> None:
     """Resolve channel numbers: from 0, unless there is a 2 and no 0. Only 1s is ambiguous."""
     numbers = {row.channel_number for row in corpus.rows} - {None}
     first = int(0 not in numbers and 2 in numbers)

@@ -10,20 +10,17 @@ from asrtune.corpus.readers.label_studio import is_label_studio, read_label_stud
 from asrtune.corpus.readers.lhotse import is_lhotse, read_lhotse
 from asrtune.corpus.readers.manifest import read_manifest, read_objects
 from asrtune.corpus.readers.options import NotACorpus, ReadOptions
-from asrtune.corpus.readers.paths import has_audio_suffix
+from asrtune.corpus.readers.paths import DELIMITED, JSON, WORKBOOKS, has_audio_suffix
 from asrtune.corpus.readers.published import is_spontaneous, spontaneous_fields
 from asrtune.corpus.readers.subtitled import is_subtitles, read_one_subtitled
 from asrtune.corpus.rows import Corpus
 
-_DELIMITED = (".csv", ".tsv", ".psv", ".tab")
-_JSON = (".json", ".jsonl", ".ndjson")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _COLUMNAR = (".parquet", ".arrow")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z")
 
 
 def is_table(path: Path) -> bool:
-    return _suffix(path) in (*_DELIMITED, *_JSON, *_WORKBOOKS, *_COLUMNAR)
+    return _suffix(path) in (*DELIMITED, *JSON, *WORKBOOKS, *_COLUMNAR)
 
 
 def table_name(path: Path) -> str:
@@ -44,11 +41,11 @@ def read_file(path: Path, options: ReadOptions) -> Corpus:
         from asrtune.corpus.readers.columnar import read_columnar
 
         return read_columnar(path, options)
-    if suffix in _WORKBOOKS:
+    if suffix in WORKBOOKS:
         from asrtune.corpus.readers.spreadsheet import read_workbook
 
         return read_workbook(path, options)
-    if suffix not in _JSON:
+    if suffix not in JSON:
         adapt = spontaneous_fields if is_spontaneous(path.name) else None
         return read_delimited(path, options._replace(adapt=adapt))
     items = read_objects(path, options.encoding)

@@ -1,7 +1,7 @@
 """Detect a table's first row and the roles of its columns, by its header or else its content."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import starmap
 from pathlib import Path
 from statistics import mode
@@ -30,8 +30,14 @@ class TableLayout(NamedTuple):
     width: int
     note: str = ""  # tells the user what was guessed
 
+    def body(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Yield the data rows at the table's width, without empty rows and repeated headers."""
+        for line, cells in records:
+            if line >= self.first_line and any(cells) and cells != self.header:
+                yield line, cells + [""] * (self.width - len(cells))
 
-def evidence(path: Path, sample: Sequence[Record], options: ReadOptions) -> tuple[int, ...]:
+
+def layout_score(path: Path, sample: Sequence[Record], options: ReadOptions) -> tuple[int, ...]:
     """Score how much `sample` looks like a corpus, for choosing between separators."""
     if any(_roles_named(cells, options) == len(NEEDED) for _, cells in sample):
         return (1,)
@@ -106,7 +112,7 @@ def _audio_column(path: Path, grid: list[list[str]], options: ReadOptions) -> in
     if options.audio_column or not any(best) or len(grid) < 2:
         raise columns.missing(str(path), "audio", options)
     if counts.count(best) > 1:
-        raise columns.doubt(
+        raise columns.ambiguity_error(
             str(path), "audio", [f"column {n + 1}" for n, c in enumerate(counts) if c == best]
         )
     return counts.index(best)
@@ -129,7 +135,7 @@ def _by_content(
         if len(rivals) == 2 and "text_ctc" not in found and _restates(*(grid[n] for n in rivals)):
             found = found | {"text_ctc": rivals.pop()}
         if len(rivals) > 1:
-            raise columns.doubt(place, "text", [f"column {n + 1}" for n in rivals])
+            raise columns.ambiguity_error(place, "text", [f"column {n + 1}" for n in rivals])
         found = found | {"text": rivals[0]}
     if has_header:
         return found

@@ -9,37 +9,35 @@ from asrtune.corpus.readers.delimited import SEPARATORS, read_records, split_cel
 from asrtune.corpus.readers.layout import SAMPLE_RECORDS, Record, TableLayout
 from asrtune.corpus.readers.manifest import cell_text, read_objects
 from asrtune.corpus.readers.options import ReadOptions
-from asrtune.corpus.readers.paths import Finder
+from asrtune.corpus.readers.paths import DELIMITED, JSON, WORKBOOKS, Finder
 from asrtune.errors import UserError
 from asrtune.text import column_key, read_lines
 
-Row = tuple[str, str, int, str]  # its id, text, line and speaker
-_JSON, _WORKBOOKS = (".json", ".jsonl", ".ndjson"), (".xlsx", ".xlsm", ".xls", ".ods")
+TextRow = tuple[str, str, int, str]  # its id, text, line and speaker
 _HYPOTHESIS = ("hypothesis", "hyp", "prediction", "pred_text")
 _REFERENCE = ("reference", "ref")
 
 
 def is_named_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv", ".psv", ".tab", *_JSON, *_WORKBOOKS)
+    return path.suffix.lower() in (*DELIMITED, *JSON, *WORKBOOKS)
 
 
-def named_rows(path: Path, encoding: str, is_hypothesis: bool) -> list[Row] | None:
+def named_rows(path: Path, encoding: str, is_hypothesis: bool) -> list[TextRow] | None:
     """Return the rows, or None for a TSV with no header, whose lines may be `id<TAB>words`."""
     own = _HYPOTHESIS if is_hypothesis else _REFERENCE
-    if path.suffix.lower() in _JSON:
+    if path.suffix.lower() in JSON:
         return list(_objects(path, encoding, own))
-    found = _sheet(path, own) if path.suffix.lower() in _WORKBOOKS else _text(path, encoding, own)
+    found = _sheet(path, own) if path.suffix.lower() in WORKBOOKS else _text(path, encoding, own)
     if not found:
         if path.suffix.lower() in (".tsv", ".tab"):
             return None
         raise _lacks_names(str(path))
     layout, records = found
     rows = []
-    for line, cells in records:
-        if line >= layout.first_line and any(cells) and cells != layout.header:
-            if any(cells[layout.width :]):
-                raise UserError(f"{path}, line {line}: more cells than columns. Quote its text.")
-            rows.append(_row(path, line, cells + [""] * layout.width, layout.columns))
+    for line, cells in layout.body(records):
+        if any(cells[layout.width :]):
+            raise UserError(f"{path}, line {line}: more cells than columns. Quote its text.")
+        rows.append(_row(path, line, cells, layout.columns))
     return rows
 
 
@@ -64,7 +62,7 @@ def _sheet(path: Path, own: Sequence[str]) -> tuple[TableLayout, Iterator[Record
     return None
 
 
-def _objects(path: Path, encoding: str, own: Sequence[str]) -> Iterator[Row]:
+def _objects(path: Path, encoding: str, own: Sequence[str]) -> Iterator[TextRow]:
     for line, item in read_objects(path, encoding):
         if not item:
             raise UserError(f"{path}, line {line} is no JSON object. Mend or remove it.")
@@ -87,7 +85,7 @@ def _layout(path: Path, record: Record, own: Sequence[str]) -> TableLayout | Non
     return TableLayout(found, header, line + 1, len(header))
 
 
-def _row(path: Path, line: int, cells: Sequence[str], places: columns.Columns) -> Row:
+def _row(path: Path, line: int, cells: Sequence[str], places: columns.Columns) -> TextRow:
     if not (key := cells[places["audio"]]):
         raise UserError(f"{path}, line {line} has no id. Give it one, or remove it.")
     return key, cells[places["text"]], line, cells[places["speaker"]] if "speaker" in places else ""

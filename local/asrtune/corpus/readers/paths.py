@@ -10,6 +10,9 @@ from pathlib import Path
 
 from asrtune.corpus.rows import BadRow, Recording
 
+DELIMITED = (".csv", ".tsv", ".psv", ".tab")
+JSON = (".json", ".jsonl", ".ndjson")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 # Suffixes only tell audio from other files and cells. The decoder detects the format by content.
 _WITH_TRACKS = (
     ".3gp", ".avi", ".m2ts", ".m4a", ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp4", ".mpeg",

@@ -9,7 +9,7 @@ from asrtune.corpus.readers.options import NotACorpus, ReadOptions
 from asrtune.corpus.readers.paths import has_audio_suffix
 from asrtune.corpus.rows import BadRow, Corpus, LeftOut
 from asrtune.corpus.subtitles.parse import read_cues
-from asrtune.corpus.subtitles.timing import said_once
+from asrtune.corpus.subtitles.timing import without_repeats
 from asrtune.corpus.subtitles.words import CENSORED, Removed, spoken
 from asrtune.language import is_code, is_same
 from asrtune.progress import some_of
@@ -96,7 +96,7 @@ def _read_one(
     cues = spoken(read_cues(path, options.encoding, corpus), removed)
     if not cues and faults == len(corpus.rejections):
         raise BadRow("no cues: it is not SRT, WebVTT or ASS")
-    for line, start, end, lines in said_once([cue for cue in cues if cue.lines]):
+    for line, start, end, lines in without_repeats([cue for cue in cues if cue.lines]):
         with corpus.rejecting(path, line):
             if any(CENSORED in text for text in lines):
                 raise LeftOut("a word is censored")

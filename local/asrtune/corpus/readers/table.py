@@ -14,11 +14,7 @@ from asrtune.corpus.rows import BadRow, Corpus
 def read_grid(
     path: Path, records: Iterable[Record], layout: TableLayout, options: ReadOptions
 ) -> Corpus:
-    body = (
-        (line, cells + [""] * (layout.width - len(cells)))
-        for line, cells in records
-        if line >= layout.first_line and any(cells) and cells != layout.header
-    )
+    body = layout.body(records)
     sample = list(islice(body, SAMPLE_RECORDS))
     root = options.finder.root(path, (cells[layout.columns["audio"]] for _, cells in sample))
     corpus = Corpus(notes=[layout.note] if layout.note else [])

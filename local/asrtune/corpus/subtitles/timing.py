@@ -11,7 +11,7 @@ _SLACK_SECONDS = 0.2
 _MAX_JOINED_SECONDS = 30
 
 
-def said_once(cues: Sequence[Cue]) -> list[Cue]:
+def without_repeats(cues: Sequence[Cue]) -> list[Cue]:
     """Return the cues without repeats or overlaps. They must be sorted by time, and have text."""
     return _without_overlaps(_unrolled(cues))
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from asrtune.models.ops import first_of_each
+from asrtune.models.ops import length_mask
 
 _FRAME_SAMPLES, _HOP_SAMPLES, _FFT_SAMPLES = 400, 160, 512
 _KALDI_SCALE = 2**15  # Kaldi takes samples as 16-bit integers
@@ -50,7 +50,7 @@ class Fbank(nn.Module):
             x = (power @ self.filters).clamp(min=torch.finfo(torch.float32).eps).log()
 
         x = nn.functional.pad(x, (0, 0, 0, x.shape[1] % 2))  # transformers pads to an even count
-        is_real = first_of_each(list(map(_frames, samples)), x.shape[1], x.device)[..., None]
+        is_real = length_mask(list(map(_frames, samples)), x.shape[1], x.device)[..., None]
         count = is_real.sum(1, keepdim=True)
         x = (x - (x * is_real).sum(1, keepdim=True) / count) * is_real
         x = x * (x.square().sum(1, keepdim=True) / (count - 1) + _LEAST_VARIANCE).rsqrt()

@@ -11,13 +11,13 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.ctc.fbank import Fbank
-from asrtune.models.ops import first_of_each, halved, upload
+from asrtune.models.ops import autocast_input, length_mask, rounded_size, upload
 
 _WAVEFORM = {"hubert", "unispeech", "unispeech-sat", "wav2vec2", "wavlm"}
 _GRANITE = "granite_speech5_ctc"
 _MASKED_THROUGHOUT = {*_WAVEFORM, _GRANITE, "wav2vec2-bert"}
 _CONVOLVED_TOGETHER_ON = ("cuda",)  # a CPU is faster with one clip at a time, which fits its cache
-_LENGTH_BITS = 5  # so there are 16 lengths in an octave, which add 3% of padding or less on average
+_LENGTHS_PER_OCTAVE = 16  # cuDNN and cuFFT build a plan for each length; these add 3% of padding
 
 
 class Masked(NamedTuple):
@@ -84,7 +84,7 @@ def logits(network: Any, group: Group, fbank: Fbank | None = None) -> Tensor:
     """Return logits (clips, frames, vocabulary). Past a clip's `frames`, its row is padding."""
     x, config = group.features, network.config
     if x.is_cuda and ignores_padding(config):
-        x = _padded_in_time(x, _usual_length(x.shape[1]))
+        x = _padded_in_time(x, rounded_size(x.shape[1], _LENGTHS_PER_OCTAVE))
     x = fbank(x, group.samples) if fbank else x
     if group.masked_inputs:
         x = _apply_masks(x.view(*x.shape[:2], -1), group.masked_inputs, 0).view_as(x)
@@ -95,7 +95,7 @@ def logits(network: Any, group: Group, fbank: Fbank | None = None) -> Tensor:
             hooks.enter_context(base.encoder.register_forward_pre_hook(hide))
         if config.model_type in _WAVEFORM and ignores_padding(config):
             return _waveform_logits(network, x, group)
-        mask = first_of_each(group.lengths, x.shape[1], x.device).long()
+        mask = length_mask(group.lengths, x.shape[1], x.device).long()
         result: Tensor = network(x, attention_mask=mask).logits
     return result
 
@@ -112,12 +112,6 @@ def trim_attention_blocks(network: Any) -> None:
 
     for layer in layers_of(network):
         layer.get_submodule("self_attn").register_forward_pre_hook(trim, with_kwargs=True)
-
-
-def _usual_length(length: int) -> int:
-    """Round up to one of a few lengths, since cuDNN and cuFFT build a plan for each new one."""
-    step = 1 << max(length.bit_length() - _LENGTH_BITS, 0)
-    return length + -length % step
 
 
 def _padded_in_time(x: Tensor, length: int) -> Tensor:
@@ -165,7 +159,7 @@ def _normalised_by_clip(layer: Any, audio: Tensor, samples: list[int]) -> Tensor
     (width,), (stride,) = conv.kernel_size, conv.stride
     patches, weight = audio.unfold(1, width, stride), conv.weight[:, 0].double()
     counts = [(count - width) // stride + 1 for count in samples]
-    is_real = first_of_each(counts, patches.shape[1], audio.device)[..., None]
+    is_real = length_mask(counts, patches.shape[1], audio.device)[..., None]
     real, count = patches.double() * is_real, is_real.sum(1, keepdim=True)
     mean = real.sum(1, keepdim=True) / count
     covariance = real.mT @ real / count - mean.mT @ mean
@@ -181,13 +175,13 @@ def _encode(network: Any, x: Tensor, frames: list[int]) -> Tensor:
     encoder, mask = network.base_model.encoder, None
     with ExitStack() as hooks:
         if min(frames) < x.shape[1]:
-            is_real = first_of_each(frames, x.shape[1], x.device)
+            is_real = length_mask(frames, x.shape[1], x.device)
             # WavLM's layers take another kind of mask, and a recomputed layer would miss the hook.
             if network.config.model_type == "wavlm" or network.is_gradient_checkpointing:
                 mask = is_real
             else:
                 x = x.masked_fill(~is_real[..., None], 0)
-                bias = halved(torch.where(is_real, 0.0, -torch.inf))[:, None, None]
+                bias = autocast_input(torch.where(is_real, 0.0, -torch.inf))[:, None, None]
                 for layer in encoder.layers:
                     give = partial(_give_mask, bias)
                     hooks.enter_context(layer.register_forward_pre_hook(give, with_kwargs=True))

@@ -105,7 +105,7 @@ class CtcAsrModel(AsrModel):
         linear = (name for name, module in layer.named_modules() if isinstance(module, nn.Linear))
         return [name for name in linear if not any(part in name for part in skipped)]
 
-    def settle_trainable(self) -> None:
+    def prepare_trainable(self) -> None:
         network = self.network
         if self._settings.adapters_only:
             if not self._adapters():

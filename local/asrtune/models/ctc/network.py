@@ -15,7 +15,8 @@ from asrtune.corpus.audio import SAMPLE_RATE, Wave
 from asrtune.errors import UserError
 from asrtune.models.ctc.config import Regularisation, Settings
 from asrtune.models.ctc.vocabulary import Vocabulary
-from asrtune.models.pretrained import allow_adapters, load_pretrained
+from asrtune.models.lora import allow_adapters
+from asrtune.models.pretrained import load_pretrained
 
 _HEADS = ("lm_head", "ctc_head")
 _PLACEHOLDER_SIZE = 2  # the vocabulary size of a head that is about to be replaced

@@ -18,7 +18,7 @@ def transcribe(
     if base:
         from peft import PeftModel
 
-        from asrtune.models.pretrained import allow_adapters
+        from asrtune.models.lora import allow_adapters
 
         allow_adapters(model)
         model = PeftModel.from_pretrained(model, folder, torch_device="cpu").merge_and_unload()

@@ -56,11 +56,11 @@ class CtcTargetEncoder(TargetEncoder):
     def room(self, seconds: float) -> int:
         return self._frames(seconds)
 
-    def obstacle(self, seconds: float, needed: int) -> str | None:
+    def why_unfit(self, seconds: float, needed: int) -> str | None:
         if not self._settings.min_seconds <= seconds <= self.window_seconds:
             limits = f"{self._settings.min_seconds:g} to {self.window_seconds:g} s"
             return f"not within model_conf.min_seconds and max_seconds, {limits}"
-        return super().obstacle(seconds, needed)
+        return super().why_unfit(seconds, needed)
 
     def window(self, speech_seconds: float, padding: Padding) -> float:
         return speech_seconds

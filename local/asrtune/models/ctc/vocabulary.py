@@ -130,7 +130,7 @@ class Pieces(Vocabulary):
         self._stored, self._unknown = stored, self.ids.get(self._named("unk_token", "<unk>"))
         self.spells_bytes = bool(stored["model"].get("byte_fallback"))
         self.is_extensible = (
-            stored["model"]["type"] == "BPE" and max(added.values()) < self.size - 1
+            stored["model"]["type"] == "BPE" and max(added.values(), default=-1) < self.size - 1
         )
 
     @classmethod

@@ -154,7 +154,7 @@ class OwsmAsrModel(AsrModel):
 
     def _subsampled(self, sound: EncoderInputs) -> Tensor:
         """Subsample, computing the padding once: convolution is half the encoder's work or more."""
-        reach = sound.sounding + _REACH_FRAMES * self._checkpoint.frame_samples
+        reach = sound.unpadded + _REACH_FRAMES * self._checkpoint.frame_samples
         if sound.audio.is_cuda:  # where each new length makes cuDNN and cuFFT build a plan
             reach += -reach % SAMPLE_RATE
         audio = sound.audio[:, :reach]

@@ -57,7 +57,7 @@ class OwsmTargetEncoder(Seq2SeqTargetEncoder):
         self.languages = Languages({code: self._ids[f"<{code}>"] for code in codes}, lang_token)
 
     @cached_property
-    def speller(self) -> BpeDropout:
+    def splitter(self) -> BpeDropout:
         return BpeDropout({p: n for p, n in self._ids.items() if not _is_special(p)}, _WORD_START)
 
     def notes(self, langs: list[str]) -> list[str]:

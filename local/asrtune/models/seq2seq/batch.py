@@ -44,7 +44,7 @@ class Groups:
     def sounds(self, framing: Framing) -> list[EncoderInputs]:
         return [_encoder_inputs(group, framing) for group in self.windows]
 
-    def sounding_seconds(self) -> list[float]:
+    def unpadded_seconds(self) -> list[float]:
         """Return the length of each window without its trailing zeros."""
         return [
             _unpadded_length(w.audio != 0) / SAMPLE_RATE for group in self.windows for w in group

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from asrtune.models.attention import attend
-from asrtune.models.ops import halved, upload
+from asrtune.models.ops import autocast_input, upload
 from asrtune.models.seq2seq.layers import Attention, Ragged, Span, TextDecoder
 
 _FEW_ROWS = 10
@@ -30,7 +30,7 @@ class CachedDecoder:
         self._decoder = decoder
         self._blocks = [(b, b.audio_attention) for b in decoder.blocks if b.audio_attention]
         clips = [clip for group in encoded.groups() for clip in group]
-        audio = halved(pad_sequence([clips[n] for n in chosen], batch_first=True))
+        audio = autocast_input(pad_sequence([clips[n] for n in chosen], batch_first=True))
         self.device, self._clips = audio.device, len(audio)
         self._never = upload(never, self.device)
         self._not_first = upload([*never, *not_first], self.device)
@@ -45,7 +45,7 @@ class CachedDecoder:
         x = self._decoder.embed(tokens, positions)
         past = []
         for n, (block, cross) in enumerate(self._blocks):
-            normed = halved(block.attention.norm(x))
+            normed = autocast_input(block.attention.norm(x))
             keys, values = _project(block.attention, normed)
             if seen:
                 keys = torch.cat([self._past[n][0], keys], dim=2)

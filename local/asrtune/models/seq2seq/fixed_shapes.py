@@ -5,7 +5,6 @@ are left: the numbers of frames, tokens and windows. Each is rounded up. The pad
 among spare windows, which have no targets and so change neither the loss nor a gradient.
 """
 
-import math
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from asrtune.models.attention import Offsets
-from asrtune.models.ops import upload
+from asrtune.models.ops import rounded_size, upload
 from asrtune.models.seq2seq.layers import Ragged, Span
 from asrtune.models.seq2seq.tensors import NO_TARGET, DecoderInputs
 
@@ -27,9 +26,9 @@ def in_fixed_shapes(
 ) -> tuple[Ragged, DecoderInputs]:
     """Pad `audio`, the encoder layers' input, and `text`. The two maxima are for one window."""
     windows = sum(span.rows for span in audio.spans)
-    spare = _rounded_up(windows + _LEAST_SPARE_WINDOWS, 1) - windows
-    frames = _rounded_up(len(audio.values) + spare, _FRAME_SIZES)
-    tokens = _rounded_up(len(text.tokens) + spare, _TOKEN_SIZES)
+    spare = rounded_size(windows + _LEAST_SPARE_WINDOWS, 1) - windows
+    frames = rounded_size(len(audio.values) + spare, _FRAME_SIZES)
+    tokens = rounded_size(len(text.tokens) + spare, _TOKEN_SIZES)
     device = audio.values.device
     padded_text = DecoderInputs(
         tokens=_padded(text.tokens, tokens),
@@ -61,11 +60,6 @@ def _bias(spans: Sequence[Span], total: int, device: torch.device) -> Tensor | N
         if span.bias is not None:
             part.view(span.rows, span.length).copy_(span.bias.flatten())
     return bias
-
-
-def _rounded_up(size: int, sizes_per_octave: int) -> int:
-    step = max(2 ** int(math.log2(size)) // sizes_per_octave, 1)
-    return math.ceil(size / step) * step
 
 
 def _padded(rows: Tensor, count: int, value: int = 0) -> Tensor:

@@ -32,7 +32,7 @@ def generate(
     room = target_encoder.max_positions - len(prefix)
     # Only a repetition loop has more tokens than there are frames, or than could be spoken.
     frames = (span.length for span in encoded.spans for _ in range(span.rows))
-    seconds = [sounding + 1 for sounding in groups.sounding_seconds()]
+    seconds = [unpadded + 1 for unpadded in groups.unpadded_seconds()]
     limits = [
         min(room, count, round(MAX_TOKENS_PER_SECOND * length))
         for count, length in zip(frames, seconds, strict=True)

@@ -14,7 +14,7 @@ from torch.nn.functional import dropout
 from torch.utils.checkpoint import checkpoint
 
 from asrtune.models.attention import Offsets, attend, attend_end_to_end
-from asrtune.models.ops import fusible, halved
+from asrtune.models.ops import autocast_input, fusible
 
 Apply = Callable[[Tensor], Tensor]
 
@@ -36,7 +36,7 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of(cls, groups: Sequence[Tensor], biases: Iterable[Tensor | None]) -> "Ragged":
-        cast = (None if bias is None else halved(bias) for bias in biases)
+        cast = (None if bias is None else autocast_input(bias) for bias in biases)
         spans = [Span(len(g), g.shape[1], bias) for g, bias in zip(groups, cast, strict=True)]
         return cls(torch.cat([group.flatten(0, 1) for group in groups]), spans)
 
@@ -87,7 +87,7 @@ class Attention:
 def _project(
     norm: Apply, query: Apply, key: Apply, value: Apply, x: Tensor, source: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    x = halved(norm(x))
+    x = autocast_input(norm(x))
     source = x if source is None else source
     return query(x), key(source), value(source)
 

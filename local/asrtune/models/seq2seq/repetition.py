@@ -33,7 +33,7 @@ def without_loops(
     def is_loop(n: int, tokens: Tokens) -> bool:
         if len(tokens) >= limits[n]:
             return repeats(tokens)
-        return stutters(tokens, len(text(tokens)), seconds[n])
+        return repeats_too_fast(tokens, len(text(tokens)), seconds[n])
 
     found = list(search(range(len(limits)), False))
     looped = [n for n, tokens in enumerate(found) if is_loop(n, tokens)]
@@ -48,7 +48,7 @@ def repeats(tokens: Tokens) -> bool:
     return 2 * len(set(phrases)) < len(phrases)
 
 
-def stutters(tokens: Tokens, letters: int, seconds: float) -> bool:
+def repeats_too_fast(tokens: Tokens, letters: int, seconds: float) -> bool:
     """Return whether a text that did end repeats itself faster than anyone could speak."""
     most = max(Counter(_phrases(tokens)).values(), default=0)
     is_too_long = letters > _MAX_LETTERS_PER_SECOND * seconds

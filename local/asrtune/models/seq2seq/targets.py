@@ -21,11 +21,11 @@ class BpeDropout:
         self._ids, self._word_start = ids, word_start
         self._pieces = {number: piece for piece, number in ids.items()}
 
-    def respell(self, tokens: Iterable[int], dropout: float, rng: Random) -> Iterator[int]:
+    def split(self, tokens: Iterable[int], dropout: float, rng: Random) -> Iterator[int]:
         """Undo each token's merge with probability `dropout`, and repeat on its two halves."""
         for token in tokens:
             if rng.random() < dropout and (halves := self._halves(token)):
-                yield from self.respell(halves, dropout, rng)
+                yield from self.split(halves, dropout, rng)
             else:
                 yield token
 
@@ -87,7 +87,7 @@ class Seq2SeqTargetEncoder(TargetEncoder):
 
     @property
     @abstractmethod
-    def speller(self) -> BpeDropout: ...
+    def splitter(self) -> BpeDropout: ...
 
     @abstractmethod
     def encode(self, text: str, first: bool = False) -> list[int]:
@@ -171,7 +171,7 @@ class Seq2SeqTargetEncoder(TargetEncoder):
         if not window.bpe_dropout:
             return texts
         rng = Random(window.seed)
-        respelt = [list(self.speller.respell(text, window.bpe_dropout, rng)) for text in texts]
+        respelt = [list(self.splitter.split(text, window.bpe_dropout, rng)) for text in texts]
         framing = prefix_tokens + 2 * len(texts) + 2  # with times, a cut-off and the end
         return respelt if framing + sum(map(len, respelt)) <= self.max_positions else texts
 

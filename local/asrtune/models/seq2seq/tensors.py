@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from asrtune.models.attention import Offsets
-from asrtune.models.ops import halved
+from asrtune.models.ops import autocast_input
 from asrtune.models.seq2seq.layers import Ragged, Span, TextDecoder, run
 from asrtune.models.window import ABRIDGED_SILENCE_SECONDS
 
@@ -44,7 +44,7 @@ class EncoderInputs(NamedTuple):
     """Windows of one length. The encoder has no mask, so more padding would change its output."""
 
     audio: Tensor  # (windows, samples)
-    sounding: int  # every window is zero after this many samples
+    unpadded: int  # every window is zero after this many samples
     masked_frames: Tensor  # (windows, frames of features, 1)
     masked_bins: Tensor  # (windows, 1, bins)
     layout: Layout | None  # if they are abridged
@@ -73,7 +73,7 @@ class DecoderInputs(NamedTuple):
     def logits(self, decoder: TextDecoder, audio: Ragged, recompute: bool) -> Tensor:
         """Run the decoder with teacher forcing, and return logits only for the targets."""
         x = Ragged(decoder.embed(self.tokens, self.positions), self.spans, self.offsets)
-        audio = audio.map(halved)
+        audio = audio.map(autocast_input)
         for block in decoder.blocks:
             x = run(block, recompute, x, audio)
         logits: Tensor = decoder.output(decoder.norm(x.values[self.scored]))

@@ -102,9 +102,9 @@ class CTranslate2Runtime:
             )
             return [result.sequences_ids[0] for result in results]
 
-        sounding = [len(np.trim_zeros(window, "b")) / SAMPLE_RATE + 1 for window in windows]
+        unpadded = [len(np.trim_zeros(window, "b")) / SAMPLE_RATE + 1 for window in windows]
         found, looped = without_loops(
-            search, [limit] * len(windows), sounding, self.target_encoder.text
+            search, [limit] * len(windows), unpadded, self.target_encoder.text
         )
         return [
             self.target_encoder.transcript(tokens, timed, len(tokens) >= limit, n in looped)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu
 
-from asrtune.models.ops import fusible, halved
+from asrtune.models.ops import autocast_input, fusible
 from asrtune.models.seq2seq.fixed_shapes import in_fixed_shapes
 from asrtune.models.seq2seq.layers import Attention, Block, Ragged, TextDecoder, run
 from asrtune.models.seq2seq.tensors import DecoderInputs, EncoderInputs, summed_cross_entropy
@@ -106,7 +106,7 @@ def _block(layer: Any) -> Block:
 
 @fusible
 def _feed_forward(layer: Any, x: Tensor) -> Tensor:
-    wide = layer.activation_fn(layer.fc1(halved(layer.final_layer_norm(x))))
+    wide = layer.activation_fn(layer.fc1(autocast_input(layer.final_layer_norm(x))))
     output: Tensor = layer.fc2(dropout(wide, layer.activation_dropout, layer.training))
     return output
 

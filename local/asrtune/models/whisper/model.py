@@ -123,7 +123,7 @@ class WhisperAsrModel(AsrModel):
             or not (token in in_training or set(target_encoder.text([token])) <= set(characters))
         ]
 
-    def settle_trainable(self) -> None:
+    def prepare_trainable(self) -> None:
         """Allow the end token to come first. Whisper bans that, which forces words on silence."""
         generation, end = self.network.generation_config, self.target_encoder.specials.end
         first = generation.begin_suppress_tokens or ()

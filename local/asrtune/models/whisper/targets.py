@@ -57,7 +57,7 @@ class WhisperTargetEncoder(Seq2SeqTargetEncoder):
         self._space = self._tokenizer.encode(" ").ids[0]
 
     @cached_property
-    def speller(self) -> BpeDropout:
+    def splitter(self) -> BpeDropout:
         ids = {
             piece: n for piece, n in self._tokenizer.get_vocab().items() if n < self.specials.end
         }
