@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 
 import pytest
@@ -11,6 +12,7 @@ import random_models
 from asrtune.models.source import ModelSource
 from helpers import DEMO, SENTENCES, TINY, experiment, prepare, run_stages, speech, write_corpus
 
+gc.set_threshold(100_000)  # as in the stages
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -11,5 +11,6 @@ python3 -m ruff check .
 python3 -m ruff format --check .
 shellcheck --external-sources ./*.sh .ci/run local/*.sh local/asrtune/jobs/*.sh tests/*.sh egs/*/*.sh egs/*/local/*.sh
 python3 -m mypy
+python3 -m compileall -q local # for the many processes that tests start
 # Files run side by side, on a core each. Pass -n 0 for one process.
 OMP_NUM_THREADS=1 python3 -m pytest -n auto --maxprocesses 4 --dist loadfile "$@"

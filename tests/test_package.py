@@ -1,18 +1,31 @@
 """The wheel, installed away from the clone; `asrtune new` and `asrtune doctor`."""
 
 import os
+import re
 import shutil
 import sys
 import sysconfig
 import venv
 import zipfile
-from functools import partial
 
 import pytest
+from transformers import pipeline
 
+from asrtune.corpus.kaldi import read_values
 from asrtune.errors import UserError
 from asrtune.experiment.options import configure
-from helpers import ROOT, SENTENCES, TINY, asrtune, audio_path, call, read_json, run_stages
+from helpers import (
+    ROOT,
+    SENTENCES,
+    TINY,
+    asrtune,
+    audio_path,
+    call,
+    read_json,
+    run_stages,
+    speech,
+    write_corpus,
+)
 
 
 @pytest.fixture(scope="module")
@@ -63,28 +76,42 @@ def test_the_wheel_has_the_recipe_and_no_results(wheel):
 
 
 def test_the_demo_runs_in_a_folder_of_its_own(installed, tiny, tmp_path):
-    offline(tmp_path, installed / "asrtune", "run", "--stop_stage", 1)
+    caps = ["--max_train_clips", 8, "--max_eval_clips", 2]
+    offline(tmp_path, installed / "asrtune", "run", "--stop_stage", 1, *caps)
     assert [path.name for path in tmp_path.iterdir()] == ["asrtune_demo"]
     assert (tmp_path / "asrtune_demo/data/test/text").exists()
 
 
-def test_a_new_recipe_moves_and_runs_every_stage_offline(installed, tmp_path, corpus, tiny):
-    run = partial(offline, tmp_path, installed / "asrtune")
-    run("new", "first", "--lang", "ITA", "--model", TINY, "--data", corpus.name)
+def test_the_tutorials_commands_run_offline_in_an_awkward_path(installed, tmp_path, tiny):
+    """Its first block installs the package, as the fixture has. Six clips stand for the corpus."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    corpus, folder = tmp_path / "egs/demo/corpus", tmp_path / "my JOB's $dir"
+    (corpus / "audio").mkdir(parents=True)
+    folder.mkdir()
+    write_corpus(corpus / "metadata.csv", SENTENCES[:6], ["train"] * 4 + ["valid", "test"])
+    shutil.copy(audio_path("conf-usermenu-162"), corpus / "audio")
+    script = "\n".join(["PATH=$1:$PATH clone=$2", *blocks[1:]])
+    output = offline(folder, "bash", "-ec", script, "tutorial", installed, tmp_path)
+    assert "Stage 6" in output and "-->" in output
+    assert "conferenza" in (folder / "italian/talk.srt").read_text()
+    result = folder / "italian/exp/whisper-tiny_lora_it"
+    assert (result / "export/ctranslate2/model.bin").exists()
+    stock = pipeline("automatic-speech-recognition", model=str(result / "model"))
+    (scored,) = read_values(result / "decode/tuned/test/text").values()
+    assert stock(speech(SENTENCES[5]))["text"].strip() == scored  # each with its default beam
+    assert str(installed.parent) in offline(folder, installed / "asrtune", "doctor")
+
+
+def test_a_new_recipe_can_be_moved_and_has_its_own_cmd_and_conf(installed, tmp_path, corpus, mini):
+    options = ["--lang", "ITA", "--model", mini, "--data", corpus.name]
+    offline(tmp_path, installed / "asrtune", "new", "first", *options)
     recipe = shutil.move(tmp_path / "first", tmp_path / "my JOB's $dir")
     assert not [path for path in recipe.rglob("*") if path.is_symlink()]
     with open(recipe / "cmd.sh", "a") as script:
         script.write('cuda_cmd+=" --num-threads 1"; echo own cmd.sh\n')
     (recipe / "conf/train.yaml").write_text("max_steps: 2\n")
-    output = offline("/", recipe / "run.sh", "--tag", "t", "--set", "checks=no", "--nj", 1)
-    assert "own cmd.sh" in output and "Stage 6" in output
+    assert "own cmd.sh" in offline("/", recipe / "run.sh", "--tag", "t", "--stop_stage", 3)
     assert read_json(recipe / "exp/t/train.json")["steps"] == 2
-    assert (recipe / "exp/t/export/ctranslate2/model.bin").exists()
-    clip = audio_path(SENTENCES[0])
-    assert offline(recipe, installed / "asrtune", "transcribe", "--format=vtt", clip).startswith(
-        "WEB"
-    )
-    assert str(installed.parent) in run("doctor")
 
 
 def test_a_recipe_follows_edits_to_its_defaults(tmp_path, corpus, mini):

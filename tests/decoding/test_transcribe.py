@@ -39,24 +39,27 @@ def pipeline():
 
 
 @pytest.fixture(scope="module")
+def greedy():
+    return api.load(TINY, "it", beam_size=1, device="cpu")._runtime
+
+
+@pytest.fixture(scope="module")
 def recording(tmp_path_factory):
     """About a minute."""
     path = tmp_path_factory.mktemp("recording") / "talk.flac"
     return path, write_recording(path, [p for name in SENTENCES[:20] for p in (1.0, name)])[1]
 
 
-def test_ctranslate2_writes_what_torch_does_at_every_length(pipeline, tiny):
+def test_ctranslate2_writes_what_torch_does_at_every_length(greedy, tiny):
     """With 1.6 s it would not: the encoder's output would be taken for features."""
     model, clips = Whisper().load_model(tiny, {}), list(map(speech, SENTENCES[:5]))
     windows = [padded(c[: s * 16000], s) for c, s in zip(clips, (30, 30, 20, 15, 15), strict=True)]
     with torch.inference_mode():
-        assert pipeline._runtime.transcribe(windows, "it") == model.transcribe(
-            windows, "it", GREEDY
-        )
+        assert greedy.transcribe(windows, "it") == model.transcribe(windows, "it", GREEDY)
     for seconds in np.arange(0.1, 3, 0.1):
         assert model.target_encoder.window(seconds, "short") * 50 not in (80, 128)
     with pytest.raises(AssertionError):
-        pipeline._runtime.transcribe([padded(clips[0][:100], 1.6)], "it")
+        greedy.transcribe([padded(clips[0][:100], 1.6)], "it")
 
 
 def test_a_recordings_language_is_judged_from_all_of_it(recording, monkeypatch):
@@ -67,12 +70,12 @@ def test_a_recordings_language_is_judged_from_all_of_it(recording, monkeypatch):
     assert pipeline(audio[: 90 * 16000]).lang == "it"
 
 
-def test_timestamps_in_torch_are_those_of_ctranslate2(pipeline, tiny, recording):
+def test_timestamps_in_torch_are_those_of_ctranslate2(greedy, tiny, recording):
     window = speech(recording[0])[-30 * 16000 :]
     with torch.inference_mode():
         (ours,) = Whisper().load_model(tiny, {}).transcribe_timed([window], "it", GREEDY)
     assert len(ours.segments) > 3
-    assert pipeline._runtime.transcribe_timed([window], "it")[0].segments[:3] == ours.segments[:3]
+    assert greedy.transcribe_timed([window], "it")[0].segments[:3] == ours.segments[:3]
 
 
 def test_text_is_not_cut_at_224_tokens(miniature, tmp_path, monkeypatch):

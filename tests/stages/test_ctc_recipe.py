@@ -116,18 +116,12 @@ def test_a_recipe_runs_on_a_local_copy_of_its_layout(
     tmp_path, clips, small_ctc, recipe, writer, kind
 ):
     writer(tmp_path / "copy", clips)
-    options = [
-        "--lang",
-        "it",
-        "--model",
-        small_ctc(kind),
-        "--workdir",
-        "work",
-        "--set",
-        "max_steps=2",
-    ]
+    options = ["--lang", "it", "--model", small_ctc(kind), "--workdir", "work"]
+    options += ["--set", "max_steps=2", "--stop_stage", 1]
     result = call(tmp_path, ROOT / "egs" / recipe / "run.sh", *options, **{recipe.upper(): "copy"})
     assert result.returncode == 0, result.stderr
-    scores = read_json(experiment(tmp_path / "work").folder / "results.json")["sets"]["test"]
+    chosen = experiment(tmp_path / "work", stage=2)
+    assert run_stages(chosen, *STAGES[1:], "export") == [*STAGES[1:], "export"]
+    scores = read_json(chosen.folder / "results.json")["sets"]["test"]
     assert scores["tuned"]["utterances"] == 2
     assert (scores["base"]["cer"] == 100) == (kind == "xls-r")  # which has no head to write with

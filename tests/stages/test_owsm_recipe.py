@@ -186,7 +186,7 @@ def test_the_recipe_runs_japanese_csv_files_with_a_model_from_the_hub(tmp_path):
     model = owsm_models.make("v3.1", tmp_path / "model", texts, padded(speech(SENTENCES[0]), 5))
     (model / "exp/1epoch.pth").write_bytes(b"not needed")
     options = ["--model", "lab/speech", "--workdir", "work", "--set", "epochs=1"]
-    options += ["--set", "beam_size=2", "--set", "decode.ctc_weight=0.3"]
+    options += ["--set", "beam_size=2", "--set", "decode.ctc_weight=0.3", "--nj", 1]
     with serving(model, tmp_path / "cache") as (hub, asked):
         result = call(tmp_path, ROOT / "egs/owsm_csv/run.sh", *options, CSV_DIR="csv", **hub)
     assert result.returncode == 0, result.stderr

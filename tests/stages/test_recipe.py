@@ -48,6 +48,7 @@ def finished(clone):
     names = [name for name, row in DEMO.items() if 8 < len(row["text"]) < 60]
     write_corpus(clone / "my data.csv", names, [DEMO[name]["split"] for name in names])
     options = ["--data", "my data.csv", "--lang=ita", "--model", TINY, "--set", "epochs=3"]
+    options += ["--set", "beam_size=1"]
     for command in ([*options, "--stop-stage", 2], ["--stage", 3, "--stop_stage", 5]):
         result = run_sh(clone, *command, root=clone, VIRTUAL_ENV=sys.prefix, LC_ALL="C")
         assert result.returncode == 0, result.stderr
@@ -83,20 +84,21 @@ def test_the_tuned_model_is_silent_on_noise_and_still_times_long_recordings(fini
 def test_the_stock_pipeline_gives_the_text_that_was_scored(finished, clone):
     folder, clips = finished[1], read_datadir(clone / "data/test")[:8]
     recognise = pipeline("automatic-speech-recognition", model=str(folder / "model"))
-    outputs = recognise([u.load() for u in clips])
+    outputs = recognise([u.load() for u in clips], generate_kwargs={"num_beams": 1})
     scored = read_values(folder / "decode/tuned/test/text")
     assert [output["text"].strip() for output in outputs] == [scored[u.id] for u in clips]
 
 
 def test_transcribe_gives_the_short_window_text_and_timed_subtitles(finished, clone, tmp_path):
-    clips, loaded = read_datadir(clone / "data/test"), api.load(finished[1], window="short")
+    clips = read_datadir(clone / "data/test")
+    loaded = api.load(finished[1], window="short", beam_size=1)
     found = loaded.transcribe((u.load() for u in clips), times=False)
     scored = read_values(finished[1] / "decode/tuned_short/test/text")
     assert [result.text for result in found] == list(scored.values())
 
     names = [name for name in SENTENCES if name in scored]
     cues = write_recording(tmp_path / "talk", [part for name in names for part in (1.5, name)])[1]
-    options = ["--format", "srt", "--window", "short"]
+    options = ["--format", "srt", "--window", "short", "--beam_size", 1]
     printed = asrtune(clone, "transcribe", tmp_path / "talk.flac", *options).stdout
     written = [(c.plaintext, c.start / 1000, c.end / 1000) for c in SSAFile.from_string(printed)]
     assert median_boundary_error({"": cues}, {"": written}, "it") < 0.3

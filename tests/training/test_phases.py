@@ -125,9 +125,10 @@ def test_the_subtitles_recipe_runs_its_two_phases(tmp_path):
         names = SENTENCES[1 + 5 * n :][: 5 if split == "train" else 1]
         write_recording(tmp_path / f"in/{split}/{n}", [p for name in names for p in (name, 0.6)])
     options = ["--lang", "it", "--model", TINY, "--workdir", "work", "--set", "max_steps=1"]
-    options += ["--set", f"quality.models={TINY}", "--stop_stage", 3]
+    options += ["--set", f"quality.models={TINY}", "--stop_stage", 2]
     result = call(tmp_path, ROOT / "egs/subtitles/run.sh", *options, MEDIA_DIR="in")
     assert result.returncode == 0, result.stderr
+    run_stages(experiment(tmp_path / "work", stage=2), "stats", "train")
     (summary,) = map(read_json, tmp_path.glob("work/exp/*/train.json"))
     assert list(summary["phases"]) == ["light", "strict"] and "hours kept" in result.stdout
     config = ROOT / "egs/subtitles/conf/train_kblab.yaml"

@@ -7,6 +7,7 @@ advance SETTINGS PLACE NUMBER:STAGE...  finish the stage at PLACE, if that is no
 work SETTINGS STAGE JOB RUN             run a job. Job 0 only checks that the GPUs could run it
 """
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -118,5 +119,6 @@ def _work(experiment: Experiment, name: str, job: str, run: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # by default, collecting takes a fifth of the time to import torch
     with exit_on_user_error():
         main(*sys.argv[1:])

@@ -39,10 +39,11 @@ def example(base: str) -> str:
 recognise = pipeline("automatic-speech-recognition", ".")
 print(recognise(audio)["text"])"""
     return f"""from peft import PeftModel
+from torch.nn import Identity
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC, pipeline
 config = AutoConfig.from_pretrained(".")
 model = AutoModelForCTC.from_pretrained({base}, config=config, ignore_mismatched_sizes=True)
-model.get_input_embeddings = lambda: None  # PEFT asks, and some models would raise
+model.get_input_embeddings = Identity  # PEFT asks, and some models would raise
 model = PeftModel.from_pretrained(model, ".").merge_and_unload()
 parts = {{"tokenizer": ".", "feature_extractor": AutoFeatureExtractor.from_pretrained(".")}}
 recognise = pipeline("automatic-speech-recognition", model, **parts)
