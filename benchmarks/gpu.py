@@ -64,7 +64,7 @@ def checks(scratch: Path, rehearse: bool) -> list[Part]:
         options += f" --max_train_clips {trained} --max_eval_clips {scored} --stop_stage 5"
         # Random weights end no text, so the checks on long recordings would take minutes.
         options += f" --set max_steps={steps} --set validate_every_steps={steps} --set checks=no"
-        options += " --set micro_batch_seconds=30 --set workers=0" * rehearse
+        options += " --set micro_batch_seconds=30 --set workers=0 --set beam_size=1" * rehearse
         run = f"./run.sh --data egs/demo/corpus/metadata.csv --lang it {options}"
         parts.append(Part(f"stages 1-5, {kind}, {method}", f"{make} && {run}", 0.4))
     return parts

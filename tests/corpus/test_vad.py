@@ -1,4 +1,4 @@
-"""The voice activity detector in NumPy, beside Silero's own model in torch."""
+"""The voice activity detector in NumPy, beside Silero's own model."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ def test_it_gives_the_probabilities_of_the_packaged_model(tmp_path, seconds):
         tmp_path / "talk", [p for name in SENTENCES[:50] for p in (0.7, name)]
     )
     audio = audio[: seconds * 16000 // FRAME_SAMPLES * FRAME_SAMPLES]
-    theirs = load_silero_vad().audio_forward(torch.from_numpy(audio), 16000)[0].numpy()
+    theirs = load_silero_vad(onnx=True).audio_forward(torch.from_numpy(audio), 16000)[0].numpy()
     ours = speech_probabilities(audio)
     np.testing.assert_allclose(ours[:900], theirs[:900], atol=1e-3)
     assert np.mean((ours > 0.35) != (theirs > 0.35)) < 0.005 and 0.3 < np.mean(ours > 0.35) < 0.9

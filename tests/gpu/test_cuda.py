@@ -23,6 +23,7 @@ from asrtune.training import memory
 from helpers import (
     SENTENCES,
     STAGES,
+    TINY,
     audio_path,
     dying_while_saving,
     experiment,
@@ -47,14 +48,21 @@ def small(request):
     return small
 
 
+@pytest.fixture(scope="session")
+def terse(miniature):
+    """Random weights write until the positions run out, which is most of a short run's time."""
+    return miniature(TINY, positions=40, layers=1)
+
+
 @pytest.fixture
-def prepared(tmp_path, small, monkeypatch):
+def prepared(tmp_path, small, terse, monkeypatch):
     monkeypatch.setitem(memory._MAX_MICRO_BATCH_SECONDS, "cuda", 30.0)  # for a quick trial
     splits = ["train"] * 8 + ["valid"] * 2 + ["test"] * 2
     corpus = write_corpus(tmp_path / "corpus.csv", SENTENCES[:12], splits)
 
     def prepared(kind, *settings, **options):
-        options = {"data": corpus, "lang": "it", "model": small(kind), "ngpu": 1, **options}
+        model = terse if kind == "whisper" else small(kind)
+        options = {"data": corpus, "lang": "it", "model": model, "ngpu": 1, **options}
         settings = ("max_steps=2", "batch_seconds=6", "workers=0", "checks=no", *settings)
         return experiment(tmp_path, *settings, **options)
 

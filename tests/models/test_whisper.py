@@ -155,7 +155,12 @@ def test_an_abridged_window_accounts_for_every_frame_of_a_full_one(seconds, phas
 
 def test_a_loop_in_a_long_recording_is_marked_and_mended(miniature):
     audio = np.concatenate([speech("demo-congrats")] * 2)[: 31 * 16000]
-    found = decode_long(Whisper().load_model(miniature(TINY, positions=160), {}), audio)
+    model = Whisper().load_model(miniature(TINY, positions=160), {})
+    decoder, (token,) = model.network.model.decoder, model.target_encoder.encode("la")
+    with torch.no_grad():  # so that it always prefers that token
+        decoder.layer_norm.weight.zero_()
+        decoder.layer_norm.bias.copy_(decoder.embed_tokens.weight[token].mul_(100))
+    found = decode_long(model, audio)
     assert found.looped and not repeats(found.text.split())
 
 

@@ -79,5 +79,6 @@ def test_a_test_set_in_another_language_is_an_extra_one(tmp_path, mini, capsys):
     assert results["checks"]["test_es/es"]["tuned"] == results["sets"]["test_es"]["tuned"]["wer"]
     assert "WER in es, not trained on (test_es)" in capsys.readouterr().out
 
-    assert run_stages(experiment(tmp_path, "decode.checks=no"), *STAGES) == ["decode", "score"]
+    unchecked = experiment(tmp_path, "decode.checks=no")
+    assert run_stages(unchecked, *STAGES) == ["score"]  # every hypothesis is in the cache
     assert list(read_json(chosen.folder / "results.json")["checks"]) == ["loops", "test_es/es"]

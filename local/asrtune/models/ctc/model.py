@@ -63,9 +63,10 @@ class CtcAsrModel(AsrModel):
                 module.eval()
         if hasattr(self.network.base_model, "_mask_hidden_states"):
             self.network.base_model.training = False  # so it draws no masks beside the collator's
-        if self.recomputes and not self.network.is_gradient_checkpointing:
+        if self.recomputes and mode:
+            enable = getattr(self.network, "activation_checkpointing_enable", None)  # not in 5.17
             # Reentrant checkpointing would block the gradient to LoRA's adapters.
-            self.network.gradient_checkpointing_enable({"use_reentrant": False})
+            (enable or self.network.gradient_checkpointing_enable)({"use_reentrant": False})
         return self
 
     @property
