@@ -8,7 +8,7 @@ keep_best: 3            # ESPnet's keep_nbest_models; these are averaged
 seed: 0
 
 lr: null                # the peak rate of AdamW
-schedule: linear        # or cosine, constant, inverse_sqrt
+schedule: constant      # of the learning rate; linear left a small OWSM short of ESPnet's trainer
 warmup_share: 0.1       # of all steps
 weight_decay: 0.01
 max_grad_norm: 1        # ESPnet's grad_clip

@@ -51,6 +51,7 @@ def test_a_preset_shows_the_documented_defaults(preset):
     assert layer[1].keys() >= {"epochs", "lr", "batch_seconds", "patience", "lora"}
     expected = {"lora": {}} if preset.stem.endswith("lora") else {}
     expected |= {"windows": {"packed_share": 0}} if "owsm" in preset.stem else {}
+    expected |= {"schedule": "constant"} if preset.stem == "train_owsm_lora" else {}
     assert build(TrainConfig, [layer]).model_dump(exclude_defaults=True) == expected
 
 
