@@ -23,6 +23,7 @@ from asrtune.models.whisper.family import Whisper
 from asrtune.scoring.bootstrap import shows_no_loss
 from asrtune.scoring.error_rate import score
 from helpers import (
+    GREEDY,
     SENTENCES,
     TINY,
     card_prints,
@@ -151,14 +152,29 @@ def test_transcribe_uses_the_export_and_the_models_language(exported, capsys):
 
 def test_ggml_is_marked_until_whisper_cpp_has_decoded_it(exported, monkeypatch, capsys):
     need("whisper-cli", "whisper.cpp")
-    chosen = experiment(exported.workdir, export="ggml")
+    chosen = experiment(exported.workdir, export="ggml", export_clips=1)
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
         assert run_stages(chosen, "export") and "NOT CHECKED" in capsys.readouterr().out
     assert run_stages(chosen, "export") and not run_stages(chosen, "export")
     check = read_json(chosen.folder / "export/checks/ggml/check.json")
-    assert check["utterances"] == 10 and check["exported"] <= check["trained"] + 1.5
+    assert check["state"] == "inconclusive" and check["exported"] <= check["trained"] + 1.5
     assert (chosen.folder / "export/hub").exists()
+
+
+def test_whisper_cpp_is_as_accurate_as_torch_on_ten_clips(exported, tmp_path):
+    """They share one window, since a generic build needs half a minute to encode each."""
+    need("whisper-cli", "whisper.cpp")
+    folder, clips = exported.folder / "model", exported.utterances("valid")
+    tuned = Tuned(folder, exported.source, None, None)
+    FORMATS["ggml"].write(tuned, tmp_path / "g")
+    audio = padded(np.concatenate([np.pad(clip.load(), (0, 4000)) for clip in clips]), 30)
+    (theirs,) = FORMATS["ggml"].transcribe(tuned, tmp_path / "g", [audio], "it")
+    with torch.inference_mode():
+        (ours,) = Whisper().load_model(folder, {}).transcribe([audio], "it", GREEDY)
+    reference = {"": " ".join(clip.text for clip in clips)}
+    rates = [score(reference, {"": text}, "it").total.rate("cer") for text in (ours.text, theirs)]
+    assert len(clips) == 10 and rates[1] <= rates[0] + 1.5 < 25
 
 
 def test_evaluate_runs_every_export_and_knows_what_it_was_trained_on(exported, tmp_path):

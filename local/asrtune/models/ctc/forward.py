@@ -177,7 +177,7 @@ def _encode(network: Any, x: Tensor, frames: list[int]) -> Tensor:
         if min(frames) < x.shape[1]:
             is_real = length_mask(frames, x.shape[1], x.device)
             # WavLM's layers take another kind of mask, and a recomputed layer would miss the hook.
-            if network.config.model_type == "wavlm" or network.is_gradient_checkpointing:
+            if network.config.model_type == "wavlm" or encoder.layers[0].gradient_checkpointing:
                 mask = is_real
             else:
                 x = x.masked_fill(~is_real[..., None], 0)
