@@ -130,7 +130,7 @@ def test_the_model_and_its_exports_may_write_the_marks_that_it_was_taught(tiny, 
         set(model.target_encoder.encode(text)) for text in ('disse: "sì" (no)', "a ♪ #")
     )
     assert taught & set(model.network.generation_config.suppress_tokens)
-    model.allow(set('disse: "sì" (no)'))
+    model.unsuppress(set('disse: "sì" (no)'))
     (tmp_path / "model").mkdir()
     model.save(tmp_path / "model", "it")
     Whisper.fast_path.convert(tmp_path / "model", tmp_path / "converted")

@@ -91,7 +91,7 @@ class FineTuning:
         return Validator(runtime, self._valid, self._new_languages)
 
     def _make_trainable(self, model: AsrModel, config: TrainConfig) -> Callable[[], object]:
-        model.allow(set().union(*(phase.examples.characters for phase in self._phases)))
+        model.unsuppress(set().union(*(phase.examples.characters for phase in self._phases)))
         return make_trainable(model, config)
 
     def _train(self, phase: TrainPhase, earlier: tuple[TrainPhase, RunState] | None) -> RunState:

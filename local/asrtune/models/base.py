@@ -87,7 +87,7 @@ class AsrModel(nn.Module, ABC):
         """Return the parameters to train in full at `head_lr`, such as those of a new head."""
         return []
 
-    def allow(self, characters: Collection[str]) -> None:
+    def unsuppress(self, characters: Collection[str]) -> None:
         """Stop suppressing the training text's `characters`, if the base model's decoding does."""
 
     def prepare_trainable(self) -> None:

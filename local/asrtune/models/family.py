@@ -22,8 +22,8 @@ class Family(ABC):
     """Recognises, loads and exports the checkpoints of one kind of model, such as Whisper.
 
     To add a family, subclass this, `TargetEncoder` (text to labels) and `AsrModel` (loss and
-    decoding), and list it in `registry.FAMILIES`. In every method, `folder` is a checkpoint's
-    folder, and `vocabulary` is a folder that `fit_vocabulary` wrote.
+    decoding), list it in `registry.FAMILIES`, and give it `settings` and two presets in conf/.
+    In every method, `folder` is a checkpoint, and `vocabulary` is what `fit_vocabulary` wrote.
     """
 
     name: str  # its presets are conf/train_NAME_METHOD.yaml

@@ -14,7 +14,10 @@ class Measure(NamedTuple):
 
 
 class TargetEncoder(Rebuilt, ABC):
-    """Counts a text's labels and checks that they fit in one window, the model's input audio."""
+    """Counts a text's labels and checks that they fit in one window, the model's input audio.
+
+    As a `Rebuilt`, it is pickled for worker processes as the arguments that made it.
+    """
 
     window_seconds: float  # the longest window that the model is trained on
     fixed_window = True  # whether the model's own library pads every clip to that length

@@ -87,8 +87,8 @@ class Updater:
             is_last = batch is micro_batches[-1]
             with nullcontext() if is_last else accelerator.no_sync(self._model):
                 weight = bool(batch.targets) / targets
-                share = self._replayed(inputs, weight)
-                loss += self._pass(inputs, weight) if share is None else share
+                part = self._replayed(inputs, weight)
+                loss += self._pass(inputs, weight) if part is None else part
         norm = accelerator.clip_grad_norm_(self._parameters, self._max_grad_norm)
         if not accelerator.scaler:  # in fp16, the scaler makes fused AdamW skip in the same way
             self._adamw.found_inf = norm.isfinite().logical_not().float()  # type: ignore[union-attr]
@@ -101,9 +101,9 @@ class Updater:
     def _pass(self, inputs: Any, weight: Tensor) -> Tensor:
         """Compute a micro-batch's weighted loss, accumulate its gradients, and return the loss."""
         with self._fusing(), self._casting():
-            share: Tensor = self._model(inputs) * weight
-            self._accelerator.backward(share * distributed.world_size())  # DDP takes the mean
-        return share.detach()
+            part: Tensor = self._model(inputs) * weight
+            self._accelerator.backward(part * distributed.world_size())  # DDP takes the mean
+        return part.detach()
 
     def _replayed(self, inputs: Any, weight: Tensor) -> Tensor | None:
         """Run `_pass` as a CUDA graph. If that cannot be done, return None and try no more."""
@@ -111,10 +111,10 @@ class Updater:
             return None
         with self._accelerator.autocast():
             fixed = self._model.in_fixed_shapes(inputs)
-        if fixed is None or (share := self._graphs(fixed, weight)) is None:
+        if fixed is None or (part := self._graphs(fixed, weight)) is None:
             self._graphs = None
             return None
-        return share
+        return part
 
     def state_dict(self) -> dict[str, Any]:
         """Return the full state on rank 0, else {}. Ranks and sharding do not change its form."""

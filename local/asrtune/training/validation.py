@@ -24,7 +24,7 @@ _AVERAGE_WITHIN = 1.15  # times the best error rate; a worse checkpoint would sp
 
 
 def validation_padding(config: TrainConfig, target_encoder: TargetEncoder) -> Padding:
-    """Return the padding to validate with: "abridged", which is cheap, if training uses it too."""
+    """Return the padding to validate with: a sample of the 30 s ("abridged"), if training does."""
     return "abridged" if target_encoder.fixed_window and config.windows.mode == "mixed" else "full"
 
 
@@ -100,7 +100,7 @@ def choose(
     """Choose the final checkpoint, or average of checkpoints, and load it into the model.
 
     The best checkpoints and their average are ranked by their scores with `validation_padding`.
-    The first that also beats `base` with the full window is taken, or else the one nearest to it.
+    The first that also beats `base` with the full window is taken, or else the best with it.
     """
     model = validator.runtime.model
     padding = validation_padding(config, model.target_encoder)
@@ -111,9 +111,11 @@ def choose(
         return validator.run(padding)
 
     candidates = [([v.step], v) for v in state.best(config.keep_best)]
-    wer, cer = (_AVERAGE_WITHIN * rate for rate in candidates[0][1].errors)
+    most_errors, most_cer = (_AVERAGE_WITHIN * rate for rate in candidates[0][1].errors)
     steps = sorted(
-        v.step for _, v in candidates if v.errors[0] <= wer and (wer < 100 or v.cer <= cer)
+        v.step
+        for _, v in candidates
+        if v.errors[0] <= most_errors and (most_errors < 100 or v.cer <= most_cer)
     )
     if len(steps) > 1:
         candidates.insert(0, (steps, as_validation(steps[-1], scored(tuple(steps), padding))))

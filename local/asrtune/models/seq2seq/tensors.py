@@ -90,20 +90,20 @@ class _CrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, logits: Tensor, targets: Tensor) -> Tensor:
-        counts, targets = targets[:, None] != NO_TARGET, targets[:, None].clamp(min=0)
-        context.save_for_backward(logits, targets, counts)
+        is_target, targets = targets[:, None] != NO_TARGET, targets[:, None].clamp(min=0)
+        context.save_for_backward(logits, targets, is_target)
         scores = [_scores(some).gather(1, wanted) for some, wanted in _in_parts(logits, targets)]
-        return -(torch.cat(scores) * counts).sum()
+        return -(torch.cat(scores) * is_target).sum()
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> tuple[Tensor, None]:
-        logits, targets, counts = context.saved_tensors
+        logits, targets, is_target = context.saved_tensors
         gradient = torch.empty_like(logits)
-        for some, wanted, weights, out in _in_parts(logits, targets, outer * counts, gradient):
+        for some, wanted, weights, out in _in_parts(logits, targets, outer * is_target, gradient):
             # Below this, a probability would be a denormal number, on which a CPU is very slow.
-            shares = _scores(some).clamp_(min=-60).exp_()
-            shares.scatter_add_(1, wanted, shares.new_full(wanted.shape, -1))
-            out.copy_(shares.mul_(weights))
+            probabilities = _scores(some).clamp_(min=-60).exp_()
+            probabilities.scatter_add_(1, wanted, probabilities.new_full(wanted.shape, -1))
+            out.copy_(probabilities.mul_(weights))
         return gradient, None
 
 

@@ -111,7 +111,7 @@ class WhisperAsrModel(AsrModel):
     def lora_targets(self) -> list[str]:
         return LORA_TARGETS
 
-    def allow(self, characters: Collection[str]) -> None:
+    def unsuppress(self, characters: Collection[str]) -> None:
         """Unsuppress `characters`. Whisper bans marks like quotes and colons, alone and in runs."""
         generation, target_encoder = self.network.generation_config, self.target_encoder
         spellings = (target_encoder.encode(text) for c in characters for text in (c, f"a{c}"))
