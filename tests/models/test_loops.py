@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asrtune.models.seq2seq.generation import RepetitionPenalty
-from asrtune.models.seq2seq.repetition import without_loops
+from asrtune.models.seq2seq.repetition import cut_at_loop, without_loops
 from asrtune.models.seq2seq.search import TOKENS_BETWEEN_READS, search
 
 END, LIMIT = 0, 100
@@ -113,3 +113,9 @@ def test_search_is_beam_search_however_seldom_the_host_reads(seed, limits, beam_
     with patch.dict(TOKENS_BETWEEN_READS, cpu=interval):
         found = search(Drawn(seed, len(limits), beam_size), [5], END, limits, beam_size)
     assert found == [plain_beam_search((seed, n, 5), m, beam_size) for n, m in enumerate(limits)]
+
+
+def test_only_a_text_that_is_mostly_repeats_is_cut():
+    assert cut_at_loop("Premere uno. " + "per uscire " * 40) == "Premere uno. per uscire"
+    spoken = "per aumentare il volume premere uno, per diminuire il volume premere due"
+    assert cut_at_loop(spoken) == spoken and cut_at_loop("") == ""

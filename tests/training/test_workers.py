@@ -91,9 +91,9 @@ def test_ranks_agree_on_stopping_only_when_they_read_their_losses(
 
     def as_one_of_two(self, is_late):
         with monkeypatch.context() as patch:
-            patch.setattr(distributed, "size", lambda: 2)
+            patch.setattr(distributed, "world_size", lambda: 2)
             patch.setattr(
-                distributed, "totals", lambda *_: asked.append(self._state.step) or [0, 0]
+                distributed, "all_reduce_ints", lambda *_: asked.append(self._state.step) or [0, 0]
             )
             return agree(self, is_late)
 

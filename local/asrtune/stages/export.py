@@ -20,6 +20,7 @@ from asrtune.export.model_card import ModelCardData, model_card
 from asrtune.files import atomically, read_record, remove, write_record, write_text
 from asrtune.jobs.resources import balance_shards
 from asrtune.models.metadata import licence
+from asrtune.models.seq2seq.repetition import cut_at_loop
 from asrtune.models.source import ModelSource
 from asrtune.progress import Meter
 from asrtune.scoring.bootstrap import TOLERANCE_POINTS
@@ -97,7 +98,9 @@ def _check(experiment: Experiment, tuned: Tuned, form: Format, trial: Path) -> d
 
     def judge(texts: dict[str, str]) -> tuple[Score, Score]:
         ref, langs = {u.id: u.text for u in clips if u.id in texts}, {u.id: u.lang for u in clips}
-        first, second = (score(ref, side, langs) for side in (trained, texts))
+        # Runtimes end a loop in different ways, which says nothing about the export's weights.
+        sides = ({key: cut_at_loop(side[key]) for key in ref} for side in (trained, texts))
+        first, second = (score(ref, side, langs) for side in sides)
         return first.with_new_languages(new), second.with_new_languages(new)
 
     verdict, remark = Verdict("unchecked"), ""

@@ -65,5 +65,11 @@ def before_repeats(tokens: Tokens) -> Tokens:
     return tokens
 
 
+def cut_at_loop(text: str) -> str:
+    """Return a text that is mostly repeats up to its first repeat, and any other text whole."""
+    letters = list(map(ord, text))
+    return text[: len(before_repeats(letters))] if repeats(letters) else text
+
+
 def _phrases(tokens: Tokens) -> list[tuple[int, ...]]:
     return [tuple(tokens[n : n + _PHRASE_TOKENS]) for n in range(len(tokens) - _PHRASE_TOKENS + 1)]
