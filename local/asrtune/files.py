@@ -102,7 +102,7 @@ def write_record(path: Path, record: Mapping[str, Any]) -> None:
         write_text(path, text)
 
 
-def format_of(path: Path) -> int:
+def format_version(path: Path) -> int:
     read_record(path)  # raises an error that names the file if it is damaged
     return int(json.loads(path.read_bytes())["format"])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from asrtune.corpus.datadir import content_digest
 from asrtune.corpus.kaldi import read_values
 from asrtune.experiment.definition import Experiment
-from asrtune.files import digest, file_digest, format_of, read_record, write_lines
+from asrtune.files import digest, file_digest, format_version, read_record, write_lines
 from asrtune.models.resolving import experiment_of
 from asrtune.models.source import TRAINED_ON, ModelSource
 
@@ -51,7 +51,7 @@ def record_training(model: Path, base: ModelSource, digests: Iterable[str]) -> N
 def sets_in_format_1(experiment: Experiment) -> Path | None:
     """Find a format 1 experiment's training sets in data/, which all experiments then shared."""
     data, stage_cache = experiment.workdir / "data", experiment.folder / ".train.json"
-    if not stage_cache.exists() or format_of(stage_cache) > 1:
+    if not stage_cache.exists() or format_version(stage_cache) > 1:
         return None
     for folder in (data, *sorted(data.glob("previous/*"))):
         if all((folder / name / "text").exists() for name in ("train", "valid")):

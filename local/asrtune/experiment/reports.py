@@ -11,6 +11,7 @@ from asrtune.corpus.kaldi import read_entries, read_values
 from asrtune.corpus.references import read_prepared
 from asrtune.experiment.decode_jobs import COMPARED, hypotheses_file
 from asrtune.experiment.definition import Experiment, new_languages
+from asrtune.experiment.sets import REJECTED
 from asrtune.files import read_record, write_text
 from asrtune.report import examples
 from asrtune.report.charts import Chart, Point, smoothed
@@ -92,8 +93,8 @@ def _omissions(experiment: Experiment) -> Iterator[Omission]:
 
 
 def _rejected(experiment: Experiment) -> Iterator[Omission]:
-    if (path := experiment.data / "rejected.tsv").exists():
-        yield from _by_reason("rejected", _rejections(path), "data/rejected.tsv")
+    if (path := experiment.data / REJECTED).exists():
+        yield from _by_reason("rejected", _rejections(path), f"data/{REJECTED}")
 
 
 def _rejections(path: Path) -> Iterator[tuple[str, str]]:
